@@ -1,0 +1,1 @@
+from .core.checkpoint import load as load

@@ -1,0 +1,1 @@
+"""What every layer shares: verdicts, budgets, outcomes and saved models."""

@@ -1,0 +1,55 @@
+"""The base of every model that can be built from a recipe and saved."""
+
+import importlib
+import importlib.util
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+Shape = tuple[int, int, int]  # (channels, height, width)
+
+_FAMILIES = ("aeshield.classifiers", "aeshield.defenses")
+
+
+class Model(nn.Module):
+    """A module that remembers the keywords that built it. Its `kind` is the name of its file."""
+
+    def __init__(self, **config: Any) -> None:
+        """Keep the constructor's keywords: JSON values, or other models."""
+        super().__init__()
+        self.config = config
+
+    @property
+    def kind(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
+    @property
+    def image_shape(self) -> Shape:
+        """The (channels, height, width) of the images that the model takes."""
+        channels, height, width = self.config["image_shape"]
+        return channels, height, width
+
+    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Return what training minimises on a batch: by default, a classifier's cross-entropy."""
+        return cross_entropy(self(inputs), targets)
+
+
+def model_class(kind: str) -> type[Model]:
+    """Find the model that `classifiers/<kind>.py` or `defenses/<kind>.py` defines, and import nothing else."""
+    for family in _FAMILIES:
+        name = f"{family}.{kind}"
+        if kind.isidentifier() and importlib.util.find_spec(name):
+            for _, member in inspect.getmembers(importlib.import_module(name), inspect.isclass):
+                if issubclass(member, Model) and member.__module__ == name:
+                    return member
+    raise ValueError(f"There is no model of kind {kind!r}. A kind is a file's name in {' or '.join(_FAMILIES)}.")
+
+
+def build(kind: str, options: Mapping[str, Any], *, image_shape: Shape, n_classes: int) -> Model:
+    """Make an untrained model for data of this shape and this many classes."""
+    cls = model_class(kind)
+    classes = {"n_classes": n_classes} if "n_classes" in inspect.signature(cls).parameters else {}
+    return cls(image_shape=image_shape, **classes, **options)
