@@ -1,0 +1,38 @@
+"""Attacks: each maximises a per-image objective inside a budget, and knows nothing of models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from aeshield.attacks.apgd import APGD
+from aeshield.attacks.attack import Attack
+from aeshield.attacks.carlini_wagner import CarliniWagner
+from aeshield.attacks.fgsm import FGSM
+from aeshield.attacks.pgd import PGD, MomentumPGD
+from aeshield.attacks.random_noise import RandomNoise
+from aeshield.attacks.square import Square
+
+__all__ = ["APGD", "FGSM", "KINDS", "PGD", "Attack", "CarliniWagner", "MomentumPGD", "RandomNoise", "Square", "build_attack"]
+
+KINDS: dict[str, type[Attack]] = {
+    "fgsm": FGSM,
+    "pgd": PGD,
+    "momentum_pgd": MomentumPGD,
+    "apgd": APGD,
+    "square": Square,
+    "random_noise": RandomNoise,
+    "carlini_wagner": CarliniWagner,
+}
+
+
+def build_attack(kind: str, options: Mapping[str, Any] | None = None) -> Attack:
+    """Make an attack from its kind and options, or raise a ValueError that names what is wrong."""
+    if kind not in KINDS:
+        raise ValueError(f"There is no attack of kind {kind!r}. The kinds are {', '.join(KINDS)}.")
+    try:
+        return KINDS[kind](**(options or {}))
+    except ValidationError as error:
+        faults = "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
+        known = ", ".join(vars(KINDS[kind]()))
+        raise ValueError(f"Wrong options for attack {kind!r} ({faults}). It takes {known}.") from None

@@ -1,0 +1,72 @@
+"""The Square attack (Andriushchenko et al.): a random search that needs no gradient."""
+
+import math
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field, PositiveInt
+from pydantic.dataclasses import dataclass
+from torch import Tensor
+
+from aeshield.attacks.attack import OPTIONS, Attack, Search
+from aeshield.core.budget import lengths
+
+
+@dataclass(frozen=True, kw_only=True, config=OPTIONS)
+class Square(Attack):
+    """Change one random square a query and keep what helps. Squares shrink from `area` of the image to a pixel."""
+
+    uses_gradient: ClassVar[bool] = False
+    queries: PositiveInt = 5000
+    area: Annotated[float, Field(gt=0, le=1)] = 0.8
+
+    @property
+    def moves(self) -> int:
+        return self.queries - 1
+
+    def start(self, search: Search) -> Tensor:
+        clean = _as_pictures(search.clean)
+        stripes = _signs(clean[:, :, :1]).expand_as(clean).reshape(search.clean.shape)
+        return search.clean + search.budget.eps * search.budget.steepest(stripes)
+
+    def move(self, search: Search, step: int) -> Tensor:
+        clean, best, eps = _as_pictures(search.clean), _as_pictures(search.best), search.budget.eps
+        pixels = max(self.area * clean.shape[2] * clean.shape[3], 1) ** (1 - (step / self.queries) ** (1 / 3))
+        window = _windows(clean, pixels)
+        signs = _signs(clean[:, :, :1, :1])
+        if search.budget.norm == "linf":
+            if pixels < 4:
+                # Half of the random signs would leave a small square as it is, so reverse the way that it leans.
+                lean = ((best - clean) * window).sum(dim=(2, 3), keepdim=True)
+                signs = torch.where(lean == 0, signs, -lean.sign())
+            return torch.addcmul(best, window, signs, value=2 * eps).reshape(search.clean.shape)
+        # In L2 the square gains or loses a random amount, and the rest of the image pays for it.
+        amount = torch.randn_like(signs) * eps / math.sqrt(math.prod(clean.shape[1:]))
+        offset = torch.addcmul(best - clean, window, amount)
+        offset *= eps / lengths(offset).clamp_min(torch.finfo(offset.dtype).eps)
+        return (clean + offset).reshape(search.clean.shape)
+
+
+def _as_pictures(images: Tensor) -> Tensor:
+    """View any batch as (batch, channels, height, width); flat images are one row high."""
+    height = images.shape[-2] if images.ndim > 2 else 1
+    return images.reshape(len(images), -1, height, images.shape[-1])
+
+
+def _signs(like: Tensor) -> Tensor:
+    return like.new_empty(like.shape).bernoulli_().mul_(2).sub_(1)
+
+
+def _windows(pictures: Tensor, pixels: float) -> Tensor:
+    """Draw a 0/1 mask (batch, 1, height, width) of about `pixels` pixels for each picture."""
+    batch, _, height, width = pictures.shape
+    side = round(math.sqrt(pixels))
+    tall, wide = (side, side) if side <= height else (height, round(pixels / height))
+
+    def band(length: int, size: int) -> Tensor:
+        # A band may hang over either edge, so that border pixels are tried as often as the others.
+        first = torch.randint(1 - size, length, (batch, 1), device=pictures.device)
+        position = torch.arange(length, device=pictures.device) - first
+        return ((position >= 0) & (position < size)).to(pictures.dtype)
+
+    return band(height, tall)[:, None, :, None] * band(width, wide)[:, None, None, :]

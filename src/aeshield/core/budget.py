@@ -1,0 +1,79 @@
+"""How far an attacker may move an image."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Norm = Literal["linf", "l2"]
+
+_NEWTON_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A ball of radius `eps` around each image, cut to [0, 1] unless `clip` is false."""
+
+    eps: float
+    norm: Norm = "linf"
+    clip: bool = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.eps < math.inf:
+            raise ValueError(f"eps must be a finite number, 0 or more, got {self.eps}.")
+        if self.norm not in ("linf", "l2"):
+            raise ValueError(f"norm must be 'linf' or 'l2', got {self.norm!r}.")
+
+    def project(self, candidate: Tensor, *, around: Tensor) -> Tensor:
+        """Return the allowed images (batch, …) nearest to `candidate`."""
+        if self.norm == "linf":
+            inside = candidate.clamp(around - self.eps, around + self.eps)
+        else:
+            inside = around + self._shrink(candidate - around, around)
+        return inside.clamp_(0, 1) if self.clip else inside
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        """Return the step of length 1, in this norm, that climbs most; 0 where the gradient is 0."""
+        if self.norm == "linf":
+            return gradient.sign()
+        # Dividing by the largest entry first keeps the squares of a vanishing gradient from underflowing.
+        largest = per_image(gradient.flatten(1).abs().amax(dim=1), gradient)
+        scaled = gradient / largest.masked_fill(largest == 0, 1)
+        return scaled / lengths(scaled).clamp_min(1)
+
+    def sample(self, around: Tensor) -> Tensor:
+        """Draw one point uniformly from each image's ball, and project it."""
+        if self.norm == "linf":
+            offset = torch.empty_like(around).uniform_(-1, 1)
+        else:
+            radius = around.new_empty(len(around)).uniform_() ** (1 / math.prod(around.shape[1:]))
+            offset = self.steepest(torch.randn_like(around)) * per_image(radius, around)
+        return self.project(around + self.eps * offset, around=around)
+
+    def _shrink(self, offset: Tensor, around: Tensor) -> Tensor:
+        """Scale `offset` down until what is left of it after clipping has L2 length eps."""
+        squares = offset.square().flatten(1)
+        tiny = torch.finfo(offset.dtype).tiny
+        share = (self.eps**2 / squares.sum(dim=1, keepdim=True).clamp_min(tiny)).clamp_max(1)
+        if self.clip:
+            # Scaling and then clipping would waste the budget on pixels that are already 0 or 1. The clipped
+            # length² is concave in `share`, so Newton's steps from below never leave the ball.
+            room = torch.where(offset > 0, 1 - around, around).square().flatten(1)
+            for _ in range(_NEWTON_STEPS):
+                wanted = share * squares
+                unspent = self.eps**2 - torch.minimum(wanted, room).sum(dim=1, keepdim=True)
+                slope = (squares * (wanted < room)).sum(dim=1, keepdim=True)
+                share = (share + unspent.clamp_min(0) / slope.clamp_min(tiny)).clamp_max(1)
+        return offset * per_image(share.sqrt(), offset)
+
+
+def per_image(values: Tensor, images: Tensor) -> Tensor:
+    """Shape one value an image so that it broadcasts against `images`."""
+    return values.reshape(len(images), *[1] * (images.ndim - 1))
+
+
+def lengths(images: Tensor) -> Tensor:
+    """Return each image's L2 length, shaped to broadcast against `images`."""
+    return per_image(torch.linalg.vector_norm(images.flatten(1), dim=1), images)

@@ -1,0 +1,58 @@
+"""Adversarial examples from one attack: made once, to be scored by any number of defenses."""
+
+import torch
+from torch import Tensor
+
+from aeshield.attacks.attack import Attack
+from aeshield.attacks.objective import all_gradients, read_all
+from aeshield.core.budget import Budget
+from aeshield.core.verdict import Predictor
+from aeshield.evaluation.goals import Goal
+from aeshield.evaluation.inputs import frozen, seeded
+from aeshield.evaluation.scoring import judge
+from aeshield.evaluation.threat import aim
+
+
+def generate(
+    model: Predictor,
+    images: Tensor,
+    labels: Tensor,
+    *,
+    attack: Attack,
+    budget: Budget,
+    targets: Tensor | None = None,
+    draws: int = 1,
+    seed: int = 0,
+) -> Tensor:
+    """Return the attack's example for each of images (batch, …) in [0, 1]. The options are those of `evaluate`."""
+    with frozen(model), seeded(seed, images.device):
+        return run_attack(attack, aim(model, images, labels, targets=targets, draws=draws), images.detach(), budget)
+
+
+def gradient_signs(model: Predictor, images: Tensor, labels: Tensor) -> Tensor:
+    """Return the int8 signs from which `budget.project(images + eps * signs, around=images)` is L∞ FGSM at any eps."""
+    with frozen(model), seeded(0, images.device):
+        objective = aim(model, images, labels).fooling("cross_entropy")
+        return torch.cat([gradient.sign().to(torch.int8) for gradient in all_gradients(objective, images)])
+
+
+def run_attack(attack: Attack, goal: Goal, images: Tensor, budget: Budget) -> Tensor:
+    """Give the attack the objective that it asks for, and return one example an image."""
+    if budget.eps == 0 or not len(images):
+        return images.clone()
+    if not attack.rivals or goal.targets is not None:
+        return attack(goal.fooling(attack.loss), images, budget)
+    rivals = goal.likeliest_rivals(judge(goal.model, images), attack.rivals)
+    examples, values = attack_rivals(attack, goal, images, budget, rivals)
+    return examples[torch.arange(len(images)), values.argmax(dim=1)]
+
+
+def attack_rivals(
+    attack: Attack, goal: Goal, images: Tensor, budget: Budget, rivals: Tensor, *, start: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Attack the classes `rivals` (images, n) side by side; return examples (images, n, …) and values (images, n)."""
+    copies = images.repeat_interleave(rivals.shape[1], dim=0)
+    start = None if start is None else start.flatten(0, 1)
+    examples = attack(goal.fooling(attack.loss, rivals=rivals), copies, budget, start=start)
+    values = read_all(goal.fooling(rivals=rivals), examples).value
+    return examples.unflatten(0, tuple(rivals.shape)), values.view_as(rivals)
