@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -21,6 +21,7 @@ class Model(nn.Module):
         """Keep the constructor's keywords: JSON values, or other models."""
         super().__init__()
         self.config = config
+        self.classes: Sequence[str] | None = None  # the name of each logit, where it is known
 
     @property
     def kind(self) -> str:
@@ -31,6 +32,9 @@ class Model(nn.Module):
         """The (channels, height, width) of the images that the model takes."""
         channels, height, width = self.config["image_shape"]
         return channels, height, width
+
+    def prepare(self, inputs: Tensor) -> None:
+        """Fit whatever has a closed form, before the first gradient step. Most models have nothing."""
 
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """Return what training minimises on a batch: by default, a classifier's cross-entropy."""
