@@ -1,0 +1,18 @@
+"""Compile a kernel once, and keep it on disk."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+_EMITTERS = ("simd.py", "sweeps.py")
+_DIGEST = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _EMITTERS))
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a serial function that releases the GIL."""
+    # numba's cache watches only a function's own file. It is filed by name, so the name carries the other files.
+    function.__qualname__ += f"_{_DIGEST:08x}"
+    return njit(function, cache=True, nogil=True, error_model="numpy")

@@ -1,0 +1,59 @@
+"""Run serial kernels side by side.
+
+After each of torch's operations its OpenMP workers spin for a while, and would take cores from a pool of our own. So
+the jobs go to those same workers. Plain threads stand in where torch has no OpenMP, and after a fork, which OpenMP does
+not survive.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def run_jobs(job: Callable[[int], None], count: int) -> None:
+    """Call `job(0)` … `job(count − 1)` at the same time, and wait for them all."""
+    if count == 1:
+        job(0)
+    elif _run_on_team is None:
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(job, range(count)))
+    else:
+        waiting, errors = iter(range(count)), []
+
+        def work(_: object) -> None:
+            try:
+                for number in waiting:
+                    job(number)
+            except BaseException as error:  # nothing can be raised through C
+                errors.append(error)
+
+        # The whole team, even for fewer jobs: OpenMP ends the threads that a smaller team leaves out.
+        _run_on_team(_Task(work), None, torch.get_num_threads(), 0)
+        for number in waiting:  # left over only if Ctrl-C hit the callback before its `try`
+            job(number)
+        if errors:
+            raise errors[0]
+
+
+def _find_team() -> Callable[..., None] | None:
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes, parallel.restype = [_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    return parallel
+
+
+def _leave_team() -> None:
+    global _run_on_team
+    _run_on_team = None
+
+
+_run_on_team = _find_team()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_team)
