@@ -13,7 +13,18 @@ from aeshield.attacks.pgd import PGD, MomentumPGD
 from aeshield.attacks.random_noise import RandomNoise
 from aeshield.attacks.square import Square
 
-__all__ = ["APGD", "FGSM", "KINDS", "PGD", "Attack", "CarliniWagner", "MomentumPGD", "RandomNoise", "Square", "build_attack"]
+__all__ = [
+    "APGD",
+    "FGSM",
+    "KINDS",
+    "PGD",
+    "Attack",
+    "CarliniWagner",
+    "MomentumPGD",
+    "RandomNoise",
+    "Square",
+    "build_attack",
+]
 
 KINDS: dict[str, type[Attack]] = {
     "fgsm": FGSM,

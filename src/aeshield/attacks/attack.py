@@ -15,7 +15,6 @@ Loss = Literal["cross_entropy", "margin"]
 OPTIONS = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-
 class Search:
     """The state of an attack on a batch. Every tensor, those in `memory` too, has one row an image."""
 

@@ -46,5 +46,7 @@ def _accepted_counts(outcome: Outcome) -> tuple[np.ndarray, np.ndarray, np.ndarr
     """Return each distinct slack, rising, and how many right and how many wrong answers have at least that much."""
     slack, correct = outcome.slack.double().cpu().numpy(), outcome.correct.cpu().numpy()
     levels, level = np.unique(np.where(np.isnan(slack), -np.inf, slack), return_inverse=True)
-    right, wrong = (np.bincount(level[part], minlength=len(levels))[::-1].cumsum()[::-1] for part in (correct, ~correct))
+    right, wrong = (
+        np.bincount(level[part], minlength=len(levels))[::-1].cumsum()[::-1] for part in (correct, ~correct)
+    )
     return levels, right, wrong

@@ -7,12 +7,12 @@ from typing import cast
 from torch import Tensor
 
 from aeshield.attacks import Attack
+from aeshield.attacks.inputs import frozen, seeded
 from aeshield.core.budget import Budget, Norm
 from aeshield.core.outcome import Outcome
 from aeshield.core.verdict import Predictor
 from aeshield.evaluation import masking
 from aeshield.evaluation.generation import run_attack
-from aeshield.evaluation.inputs import frozen, seeded
 from aeshield.evaluation.scoring import score
 from aeshield.evaluation.suite import StrongSuite, flat_gradients
 from aeshield.evaluation.threat import aim, is_random
@@ -46,7 +46,9 @@ def evaluate(
     """
     budgets = [Budget(float(size), norm, clip) for size in (eps if isinstance(eps, Iterable) else [eps])]
     if attack is not None and not isinstance(attack, Attack):
-        raise TypeError(f"attack must be an attack such as PGD(steps=40), or None for the strong suite; got {attack!r}.")
+        raise TypeError(
+            f"attack must be an attack such as PGD(steps=40), or None for the strong suite; got {attack!r}."
+        )
     attacked = model if source is None else source
     outcomes: dict[float, Outcome] = {}
     with frozen(model), frozen(attacked), seeded(seed, images.device):

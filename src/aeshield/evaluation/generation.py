@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from aeshield.attacks.attack import Attack
+from aeshield.attacks.inputs import frozen, seeded
 from aeshield.attacks.objective import all_gradients, read_all
 from aeshield.core.budget import Budget
 from aeshield.core.verdict import Predictor
 from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.inputs import frozen, seeded
 from aeshield.evaluation.scoring import judge
 from aeshield.evaluation.threat import aim
 

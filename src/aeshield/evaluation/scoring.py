@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from aeshield.attacks.inputs import check_classes, check_labels, frozen
 from aeshield.core.outcome import Outcome
 from aeshield.core.verdict import NO_CLASS, Predictor, Verdict, as_verdict
-from aeshield.evaluation.inputs import check_classes, check_labels, frozen
 
 
 def score(model: Predictor, images: Tensor, labels: Tensor, *, eps: float = 0.0, batch_size: int = 1000) -> Outcome:

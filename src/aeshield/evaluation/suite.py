@@ -109,7 +109,9 @@ class _Record:
     def attack(self, attack: Attack, budget: Budget, rows: Tensor, *, start: Tensor | None = None) -> Tensor:
         """Attack the images at `rows`, and return the values reached."""
         objective = self._objective(self._goal.select(rows))
-        return self.offer(rows, attack(objective, self._images[rows], budget, start=None if start is None else start[rows]))
+        return self.offer(
+            rows, attack(objective, self._images[rows], budget, start=None if start is None else start[rows])
+        )
 
     def offer(self, rows: Tensor, candidates: Tensor) -> Tensor:
         """Keep the candidates that beat the record, and return the values of all."""

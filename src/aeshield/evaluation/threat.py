@@ -5,9 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from aeshield.attacks.inputs import check_classes, check_labels, check_pixels
 from aeshield.core.verdict import Predictor, Verdict, as_verdict
 from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.inputs import check_classes, check_labels, check_pixels
 from aeshield.evaluation.scoring import judge
 
 _PROBED_IMAGES = 16

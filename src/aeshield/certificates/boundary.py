@@ -1,0 +1,106 @@
+"""The distance from images to the boundary between two classes, where a quadratic form changes sign."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from aeshield.certificates.front import LinearFront
+
+_LOG_GAP_RANGE = (-30.0, 30.0)
+_L2_HALVINGS = 30
+_LINF_HALVINGS = 14
+_MOST_STRETCH = 0.1
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """One class leads another by zᵀ (ahead − behind) z at the VQC's input z; all in float64.
+
+    Moving an image by directions @ v changes that lead by 2 slopes · v + curvatures · v².
+    """
+
+    curvatures: Tensor  # (rank,), rising
+    directions: Tensor  # (pixels, rank), orthonormal columns
+    to_slopes: Tensor  # (inputs, rank): slopes = z @ to_slopes
+
+    @classmethod
+    def between(cls, ahead: Tensor, behind: Tensor, front: LinearFront | None) -> Self:
+        """Diagonalise the difference of two classes' forms, as the pixels see it."""
+        form = ahead - behind
+        if front is None:
+            curvatures, axes = torch.linalg.eigh(form)
+            return cls(curvatures, axes, axes * curvatures)
+        curvatures, axes = torch.linalg.eigh(front.gains @ form @ front.gains.T)
+        return cls(curvatures, front.basis @ axes, form @ front.gains.T @ axes)
+
+    def reversed(self) -> Self:
+        """Return the same boundary as the other class sees it."""
+        return type(self)(-self.curvatures.flip(0), self.directions.flip(1), -self.to_slopes.flip(1))
+
+    def nearest(self, leads: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the L2 distances (batch,) at which positive leads vanish, and the moves v (batch, rank) there.
+
+        This is a trust-region problem. Its solution is v = −slopes / (t + curvatures) for the t above the pole,
+        max(0, −curvatures[0]), at which no lead is left. The lead left rises with t, so bisection finds that t.
+        """
+        scale = float(self.curvatures.abs().max()) or 1.0
+        pole = max(0.0, -float(self.curvatures[0]))
+        shifted, squares = self.curvatures + pole, slopes.square()
+
+        def lead_left(gap: Tensor) -> Tensor:
+            weights = (shifted + gap[:, None]).reciprocal_()
+            terms = squares * weights
+            return leads - terms.sum(dim=1) - (gap + pole) * terms.mul_(weights).sum(dim=1)
+
+        low, high = (torch.full_like(leads, bound) for bound in _LOG_GAP_RANGE)
+        for _ in range(_L2_HALVINGS):
+            middle = (low + high) / 2
+            short = lead_left(scale * middle.exp()) > 0
+            low, high = torch.where(short, low, middle), torch.where(short, middle, high)
+        gap = scale * high.exp()
+        moves, left = -slopes / (shifted + gap[:, None]), lead_left(gap).clamp_min(0)
+        lengths = moves.square().sum(dim=1)
+        if pole <= 1e-12 * scale:
+            # The form never turns negative here. At best the lead dies at a tie, such as the origin.
+            return torch.where(left > 1e-6 * leads, math.inf, lengths.sqrt()), moves
+
+        # The hard case: the image has no slope along the most negative curvature, so some lead is left even at the
+        # pole. It is spent along that direction. Otherwise `left` is all but 0, and so is this step.
+        slope = slopes[:, 0] - pole * moves[:, 0]
+        root = (slope.square() + pole * left).sqrt()
+        moves[:, 0] -= torch.where(left > 0, left / (slope + root.copysign(slope)), 0)
+        # The Lagrangian dual, a lower bound at any t: an inexact root cannot overstate the distance.
+        return (lengths + left / (gap + pole)).sqrt(), moves
+
+    def step_across(self, slopes: Tensor, moves: Tensor, *, depth: Tensor) -> Tensor:
+        """Lengthen moves that end on the boundary until the lead is −depth; return them in pixels (batch, pixels)."""
+        fall = -2 * ((slopes + self.curvatures * moves) * moves).sum(dim=1)
+        stretch = torch.where(fall > 0, depth / fall, 0).clamp_max(_MOST_STRETCH)
+        return (moves * (1 + stretch[:, None])) @ self.directions.T
+
+    def _holds_in_box(self, leads: Tensor, gradients: Tensor, pixels: Tensor, eps: Tensor) -> Tensor:
+        """Tell whether each lead provably outlasts every change of up to eps (batch,) a pixel inside [0, 1].
+
+        With the least curvature in place of the form, the pixels separate, and each does most harm at one end.
+        """
+        curvature = min(float(self.curvatures[0]), 0.0)
+        down, up = torch.minimum(pixels, eps[:, None]), torch.minimum(1 - pixels, eps[:, None])
+        harm = torch.minimum(down * (curvature * down - gradients), up * (curvature * up + gradients))
+        return leads + harm.sum(dim=1) > 0
+
+    def safe_box(self, leads: Tensor, slopes: Tensor, pixels: Tensor, *, at_most: Tensor) -> Tensor:
+        """Return the largest eps (batch,), up to `at_most`, that `_holds_in_box` proves."""
+        gradients = 2 * slopes @ self.directions.T
+        bounds = at_most.clone()
+        rows = ~self._holds_in_box(leads, gradients, pixels, at_most)
+        leads, gradients, pixels, high = leads[rows], gradients[rows], pixels[rows], at_most[rows]
+        low = torch.zeros_like(high)
+        for _ in range(_LINF_HALVINGS):
+            middle = (low + high) / 2
+            holds = self._holds_in_box(leads, gradients, pixels, middle)
+            low, high = torch.where(holds, middle, low), torch.where(holds, high, middle)
+        bounds[rows] = low
+        return bounds
