@@ -10,8 +10,8 @@ from aeshield.quantum.linear import times_constant
 from aeshield.quantum.simd import LANES
 
 _MOST_QUBITS = 12  # 128 MB
-_KERNEL_COST = 1.3  # the time of a multiply-add in the kernels, over that of one in a matrix product
-_READ_COST = 32  # reading the matrix takes as long as multiplying this many states by it
+_KERNEL_COST = 1.2  # the time of a multiply-add in the kernels, over that of one in a matrix product
+_READ_COST = 12  # reading the matrix takes as long as multiplying this many states by it
 
 
 class FrozenMatrix:
