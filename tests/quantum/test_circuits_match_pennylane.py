@@ -93,8 +93,8 @@ def test_vqc_at_every_size(n_qubits):
 
 
 def test_deep_vqc_over_several_tiles_and_threads():
-    model = VQC(n_qubits=6, n_layers=100, n_classes=4)
-    check(model, torch.rand(101, 64), lambda x, w: pennylane_vqc(x, w, 4))
+    model = VQC(n_qubits=8, n_layers=30, n_classes=4)
+    check(model, torch.rand(69, 256), lambda x, w: pennylane_vqc(x, w, 4))
 
 
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
