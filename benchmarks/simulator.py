@@ -53,9 +53,10 @@ def least_seconds(runs: Mapping[str, Callable[[], object]], repeats: int) -> dic
 
 
 def training_step(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    model.weights.data.neg_()  # as in training, no step sees the weights of the last, so nothing is reused
+    weights = model.get_parameter("weights")
+    weights.data.neg_()  # as in training, no step sees the weights of the last, so nothing is reused
     logits = model(images)
-    return logits, torch.autograd.grad(cross_entropy(logits, labels), model.weights)[0]
+    return logits, torch.autograd.grad(cross_entropy(logits, labels), weights)[0]
 
 
 def input_gradient(model: nn.Module, images: Tensor) -> Tensor:
