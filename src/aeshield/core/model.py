@@ -29,9 +29,19 @@ class Model(nn.Module):
 
     @property
     def image_shape(self) -> Shape:
-        """The (channels, height, width) of the images that the model takes."""
+        """The (channels, height, width) of the images that the model takes. A composition has its first part's."""
+        if "image_shape" not in self.config:
+            return next(part for part in self.config.values() if isinstance(part, Model)).image_shape
         channels, height, width = self.config["image_shape"]
         return channels, height, width
+
+    @property
+    def n_parameters(self) -> int:
+        """How many learned numbers the model uses."""
+        parts = [part for part in self.config.values() if isinstance(part, Model)]
+        if parts:
+            return sum(part.n_parameters for part in parts)
+        return sum(tensor.numel() for tensor in self.state_dict().values())
 
     def prepare(self, inputs: Tensor) -> None:
         """Fit whatever has a closed form, before the first gradient step. Most models have nothing."""

@@ -44,3 +44,10 @@ def as_verdict(output: Tensor | tuple[Tensor, Tensor]) -> Verdict:
         found = f"{slack.dtype} {tuple(slack.shape)}" if isinstance(slack, Tensor) else type(slack).__name__
         raise ValueError(f"slack must be one float an image, shape ({len(logits)},), negative to reject; got {found}.")
     return Verdict(logits, slack)
+
+
+@torch.no_grad()
+def judge(model: Predictor, images: Tensor, *, batch_size: int = 1000) -> Verdict:
+    """Return the model's verdict on all images, asked for in batches."""
+    verdicts = [as_verdict(model(batch)) for batch in images.split(batch_size)]
+    return Verdict(*(torch.cat(parts) for parts in zip(*verdicts, strict=True)))

@@ -1,0 +1,740 @@
+# The pipeline. Settings are in params.yaml, and docs/architecture.md has the map.
+# A stage reruns only for what it lists, and tests/pipeline checks that it lists all the code that it imports.
+stages:
+  check:
+    cmd: python -m stages.check
+    deps: [params.yaml, stages/check.py, stages/common, src/aeshield]
+    outs: [data/checked]
+
+  download:
+    foreach: ${datasets}
+    do:
+      cmd: python -m stages.download ${key}
+      deps:
+        - stages/download.py
+        - stages/common
+        - src/aeshield/core/runtime.py
+        - src/aeshield/params.py
+        - src/aeshield/datasets/download.py
+        - data/checked
+      params: ["datasets.${key}.source", "sources.${item.source}.sha256"]
+      outs:
+        - data/raw/${key}: {persist: true} # so that verified files, and files put there by hand, stay
+
+  prepare:
+    foreach: ${datasets}
+    do:
+      cmd: python -m stages.prepare ${key}
+      deps:
+        - stages/prepare.py
+        - stages/common
+        - src/aeshield/core
+        - src/aeshield/params.py
+        - src/aeshield/datasets
+        - data/raw/${key}
+      params: ["datasets.${key}", "sources.${item.source}.size", "sources.${item.source}.classes"]
+      outs: ["data/datasets/${key}.safetensors"]
+
+  # ---- Classifiers
+
+  train_network:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${networks}
+    cmd: python -m stages.train_classifier ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/train_classifier.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers
+      - data/datasets/${item.dataset}.safetensors
+    params: [threads, "networks.${item.name}"]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+      - data/history/${item.dataset}/${item.seed}/${item.name}.json
+
+  train_vqc:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${study2.classifiers}
+    cmd: python -m stages.train_classifier ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/train_classifier.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - data/datasets/${item.dataset}.safetensors
+    params: [threads, backend, "study2.classifiers.${item.name}"]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+      - data/history/${item.dataset}/${item.seed}/${item.name}.json
+
+  # ---- Study 1: training
+
+  attack_training_set:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+    cmd: python -m stages.attack_training_set ${item.dataset} ${item.seed}
+    deps:
+      - stages/attack_training_set.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/adversarial.py
+      - src/aeshield/studies/noise.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp.safetensors
+      - data/models/${item.dataset}/${item.seed}/substitute.safetensors
+    params: [threads, study1.noise.labels]
+    outs:
+      - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/train/substitute.safetensors
+
+  retrain:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+    cmd: python -m stages.retrain ${item.dataset} ${item.seed}
+    deps:
+      - stages/retrain.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers
+      - src/aeshield/studies/noise.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp.safetensors
+      - data/models/${item.dataset}/${item.seed}/substitute.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/train
+    params: [threads, study1.noise.eps, study1.retrain]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
+      - data/models/${item.dataset}/${item.seed}/substitute_retrain.safetensors
+      - data/history/${item.dataset}/${item.seed}/mlp_retrain.json
+      - data/history/${item.dataset}/${item.seed}/substitute_retrain.json
+
+  train_dae:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+    cmd: python -m stages.train_dae ${item.dataset} ${item.seed}
+    deps:
+      - stages/train_dae.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/defenses
+      - src/aeshield/studies/noise.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
+    params: [threads, study1.noise.eps, study1.dae]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/dae.safetensors
+      - data/history/${item.dataset}/${item.seed}/dae.json
+
+  train_encoder:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: [ae, pca]
+    cmd: python -m stages.train_autoencoder ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/train_autoencoder.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/defenses
+      - data/datasets/${item.dataset}.safetensors
+    params: [threads, "study1.${item.name}"]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+      - data/history/${item.dataset}/${item.seed}/${item.name}.json
+
+  train_dae_hidden:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+    cmd: python -m stages.train_on_codes ${item.dataset} ${item.seed} dae dae_hidden
+    deps:
+      - stages/train_on_codes.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/dae.safetensors
+    params: [threads, study1.code_classifier]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden.safetensors
+      - data/history/${item.dataset}/${item.seed}/mlp_dae_hidden.json
+
+  train_on_codes:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: [ae, pca]
+    cmd: python -m stages.train_on_codes ${item.dataset} ${item.seed} ${item.name} ${item.name}
+    deps:
+      - stages/train_on_codes.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+    params: [threads, study1.code_classifier]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/mlp_${item.name}.safetensors
+      - data/history/${item.dataset}/${item.seed}/mlp_${item.name}.json
+
+  defend_mlp:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+    cmd: python -m stages.defend ${item.dataset} ${item.seed} dae+mlp=mlp_dae_output dae+mlp_ae=mlp_cascade
+    deps:
+      - stages/defend.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/dae.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_ae.safetensors
+    params: [threads]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_output.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_cascade.safetensors
+
+  # ---- Study 1: attack and score
+
+  attack_mlp:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      attack: ${study1.attacks}
+    cmd: python -m stages.attack ${item.dataset} ${item.seed} ${item.attack} mlp substitute mlp_retrain substitute_retrain
+    deps:
+      - stages/attack.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/adversarial.py
+      - src/aeshield/studies/noise.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp.safetensors
+      - data/models/${item.dataset}/${item.seed}/substitute.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
+      - data/models/${item.dataset}/${item.seed}/substitute_retrain.safetensors
+    params: [threads, "study1.attacks.${item.attack}"]
+    outs:
+      - data/adversarial/${item.dataset}/${item.seed}/mlp/${item.attack}.safetensors
+
+  evaluate_mlp:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+    cmd: python -m stages.evaluate ${item.dataset} ${item.seed} mlp none dae_hidden dae_output cascade ae pca retrain
+    deps:
+      - stages/evaluate.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_output.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_cascade.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_ae.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_pca.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/mlp
+    params: [threads, study1.attacks, study1.retrain_gradient]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/blind/mlp_none.json
+
+  adaptive_mlp:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+    cmd: python -m stages.adaptive ${item.dataset} ${item.seed} mlp none dae_hidden dae_output cascade ae pca retrain
+    deps:
+      - stages/adaptive.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_output.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_cascade.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_ae.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_pca.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
+    params: [threads, adaptive]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/adaptive/mlp_none.json
+
+  # ---- Study 1: the bottleneck sweep
+
+  train_sweep_dae:
+    matrix:
+      dataset: ${study1.sweep.datasets}
+      seed: ${seeds}
+      k: ${study1.sweep.bottlenecks}
+    cmd: python -m stages.train_dae ${item.dataset} ${item.seed} ${item.k}
+    deps:
+      - stages/train_dae.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/defenses
+      - src/aeshield/studies/noise.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
+    params: [threads, study1.noise.eps, study1.dae]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/dae_k${item.k}.safetensors
+      - data/history/${item.dataset}/${item.seed}/dae_k${item.k}.json
+
+  train_sweep_hidden:
+    matrix:
+      dataset: ${study1.sweep.datasets}
+      seed: ${seeds}
+      k: ${study1.sweep.bottlenecks}
+    cmd: python -m stages.train_on_codes ${item.dataset} ${item.seed} dae_k${item.k} dae_hidden_k${item.k}
+    deps:
+      - stages/train_on_codes.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/dae_k${item.k}.safetensors
+    params: [threads, study1.code_classifier]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
+      - data/history/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.json
+
+  evaluate_sweep:
+    matrix:
+      dataset: ${study1.sweep.datasets}
+      seed: ${seeds}
+      k: ${study1.sweep.bottlenecks}
+    cmd: python -m stages.evaluate ${item.dataset} ${item.seed} mlp dae_hidden_k${item.k}
+    deps:
+      - stages/evaluate.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/mlp
+    params: [threads, study1.attacks]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/blind/mlp_dae_hidden_k${item.k}.json
+
+  adaptive_sweep:
+    matrix:
+      dataset: ${study1.sweep.datasets}
+      seed: ${seeds}
+      k: ${study1.sweep.bottlenecks}
+    cmd: python -m stages.adaptive ${item.dataset} ${item.seed} mlp dae_hidden_k${item.k}
+    deps:
+      - stages/adaptive.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
+    params: [threads, adaptive]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/adaptive/mlp_dae_hidden_k${item.k}.json
+
+  # ---- Study 2: training and calibration
+
+  train_purifier:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${study2.purifiers}
+    cmd: python -m stages.train_autoencoder ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/train_autoencoder.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/defenses
+      - src/aeshield/quantum
+      - data/datasets/${item.dataset}.safetensors
+    params: [threads, backend, "study2.purifiers.${item.name}"]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+      - data/history/${item.dataset}/${item.seed}/${item.name}.json
+
+  defend:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+      purifier: ${study2.purifiers}
+    cmd: python -m stages.defend ${item.dataset} ${item.seed} ${item.purifier}+${item.classifier}=${item.classifier}_${item.purifier}
+    deps:
+      - stages/defend.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.purifier}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
+    params: [threads]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}_${item.purifier}.safetensors
+
+  calibrate:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+    cmd: python -m stages.calibrate ${item.dataset} ${item.seed} ${item.classifier}
+    deps:
+      - stages/calibrate.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/qae.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
+    params: [threads, backend, study2.reject]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae_plus.safetensors
+
+  # ---- Study 2: attack and score
+
+  attack:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+      attack: ${study2.attacks}
+    cmd: python -m stages.attack ${item.dataset} ${item.seed} ${item.attack} ${item.classifier}
+    deps:
+      - stages/attack.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/adversarial.py
+      - src/aeshield/studies/noise.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
+    params: [threads, backend, "study2.attacks.${item.attack}"]
+    outs:
+      - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}/${item.attack}.safetensors
+
+  evaluate_baselines:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+    cmd: python -m stages.evaluate ${item.dataset} ${item.seed} ${item.classifier} none controls
+    deps:
+      - stages/evaluate.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}
+    params: [threads, backend, study2.attacks, study2.mixed, study2.controls]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/blind/${item.classifier}_none.json
+
+  evaluate:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+      purifier: ${study2.purifiers}
+    cmd: python -m stages.evaluate ${item.dataset} ${item.seed} ${item.classifier} ${item.purifier}
+    deps:
+      - stages/evaluate.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}_${item.purifier}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}
+    params: [threads, backend, study2.attacks, study2.mixed]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/blind/${item.classifier}_${item.purifier}.json
+
+  evaluate_qae_plus:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+    cmd: python -m stages.evaluate ${item.dataset} ${item.seed} ${item.classifier} qae_plus
+    deps:
+      - stages/evaluate.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae_plus.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}
+    params: [threads, backend, study2.attacks, study2.mixed]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/blind/${item.classifier}_qae_plus.json
+
+  adaptive_baselines:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+    cmd: python -m stages.adaptive ${item.dataset} ${item.seed} ${item.classifier} none controls
+    deps:
+      - stages/adaptive.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
+    params: [threads, backend, adaptive, study2.controls]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/adaptive/${item.classifier}_none.json
+
+  adaptive:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+      purifier: ${study2.purifiers}
+    cmd: python -m stages.adaptive ${item.dataset} ${item.seed} ${item.classifier} ${item.purifier}
+    deps:
+      - stages/adaptive.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}_${item.purifier}.safetensors
+    params: [threads, backend, adaptive]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/adaptive/${item.classifier}_${item.purifier}.json
+
+  adaptive_qae_plus:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+    cmd: python -m stages.adaptive ${item.dataset} ${item.seed} ${item.classifier} qae_plus
+    deps:
+      - stages/adaptive.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae_plus.safetensors
+    params: [threads, backend, adaptive]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/adaptive/${item.classifier}_qae_plus.json
+
+  certify:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      classifier: ${study2.classifiers}
+    cmd: python -m stages.certify ${item.dataset} ${item.seed} ${item.classifier}
+    deps:
+      - stages/certify.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers/vqc.py
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - src/aeshield/certificates
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
+    params: [threads, backend, certificates]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/certified/${item.classifier}.json
+
+  # ---- Transfer
+
+  attack_for_transfer:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${transfer.models}
+    cmd: python -m stages.attack_for_transfer ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/attack_for_transfer.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/quantum
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/adversarial.py
+      - src/aeshield/studies/noise.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+    params: [threads, backend, transfer.n_images, transfer.attack]
+    outs:
+      - data/adversarial/${item.dataset}/${item.seed}/transfer/${item.name}.safetensors
+
+  transfer:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${transfer.models}
+    cmd: python -m stages.transfer ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/transfer.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/quantum
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/transfer
+    params: [threads, backend, transfer]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/transfer/${item.name}.json

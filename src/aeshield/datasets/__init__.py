@@ -1,0 +1,1 @@
+"""Labelled images: fetching them, reading them, and the splits that a run uses."""

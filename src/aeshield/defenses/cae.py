@@ -1,0 +1,52 @@
+"""Study 2's classical baseline: a convolutional autoencoder without biases."""
+
+import math
+
+from pydantic import PositiveInt, validate_call
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from aeshield.core.model import Model, Shape
+from aeshield.core.products import Dense
+
+
+class CAE(Model):
+    """Two 3×3 convolutions of stride 2, a dense layer to the `bottleneck`, and the way back, then a sigmoid."""
+
+    @validate_call
+    def __init__(
+        self, *, image_shape: Shape, bottleneck: PositiveInt = 20, channels: tuple[PositiveInt, PositiveInt] = (16, 32)
+    ) -> None:
+        super().__init__(image_shape=image_shape, bottleneck=bottleneck, channels=channels)
+        (depth, height, width), (outer, inner) = image_shape, channels
+        if height % 4 or width % 4:
+            raise ValueError(f"The CAE halves an image twice, so its sides must divide by 4, got {height}×{width}.")
+        grid = (inner, height // 4, width // 4)
+        self.encoder = nn.Sequential(
+            nn.Conv2d(depth, outer, 3, stride=2, padding=1, bias=False),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(outer, inner, 3, stride=2, padding=1, bias=False),
+            nn.ReLU(inplace=True),
+            nn.Flatten(),
+            Dense(math.prod(grid), bottleneck, bias=False),
+        )
+        self.decoder = nn.Sequential(
+            Dense(bottleneck, math.prod(grid), bias=False),
+            nn.ReLU(),
+            nn.Unflatten(1, grid),
+            nn.ConvTranspose2d(inner, outer, 3, stride=2, padding=1, output_padding=1, bias=False),
+            nn.ReLU(inplace=True),
+            nn.ConvTranspose2d(outer, depth, 3, stride=2, padding=1, output_padding=1, bias=False),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Reconstruct images (batch, channels, height, width), in (0, 1)."""
+        return self.decoder(self.encode(images))
+
+    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return mse_loss(self(inputs), targets)
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Map images (batch, channels, height, width) to codes (batch, bottleneck)."""
+        return self.encoder(images)

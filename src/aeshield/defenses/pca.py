@@ -1,0 +1,40 @@
+"""Principal components: the linear baseline for an autoencoder's code."""
+
+import math
+
+import torch
+from pydantic import PositiveInt, validate_call
+from torch import Tensor
+
+from aeshield.core.model import Model, Shape
+from aeshield.core.products import matmul
+
+
+class PCA(Model):
+    """Project on the `bottleneck` directions in which the training images vary most."""
+
+    mean: Tensor
+    components: Tensor
+
+    @validate_call
+    def __init__(self, *, image_shape: Shape, bottleneck: PositiveInt = 47) -> None:
+        super().__init__(image_shape=image_shape, bottleneck=bottleneck)
+        n_pixels = math.prod(image_shape)
+        if bottleneck > n_pixels:
+            raise ValueError(f"bottleneck={bottleneck} is more than the {n_pixels} pixels. Choose fewer components.")
+        self.register_buffer("mean", torch.zeros(n_pixels))
+        self.register_buffer("components", torch.zeros(bottleneck, n_pixels))
+
+    def prepare(self, inputs: Tensor) -> None:
+        self.mean = inputs.flatten(1).mean(0)
+        centred = (chunk.double() - self.mean for chunk in inputs.flatten(1).split(4096))
+        _, directions = torch.linalg.eigh(sum(chunk.T @ chunk for chunk in centred))
+        self.components = directions.T.flip(0)[: len(self.components)].float().contiguous()
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Reconstruct images (batch, ...) from their components."""
+        return (matmul(self.encode(images), self.components) + self.mean).view(images.shape)
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Map images (batch, ...) to codes (batch, bottleneck)."""
+        return matmul(images.flatten(1) - self.mean, self.components.T)

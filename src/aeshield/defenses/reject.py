@@ -1,0 +1,71 @@
+"""Study 2's reject option: refuse an image when fidelity + margin / 2 is under a threshold."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from aeshield.core.model import Model
+from aeshield.core.verdict import Verdict, as_verdict
+from aeshield.defenses.defense import Defense
+
+_BATCH_SIZE = 1000
+
+
+class Signals(NamedTuple):
+    """What the reject option sees of each image."""
+
+    logits: Tensor  # (batch, classes)
+    fidelity: Tensor  # (batch,)
+
+    @property
+    def margin(self) -> Tensor:
+        """The largest logit less the second largest."""
+        first, second = self.logits.topk(2).values.unbind(1)
+        return first - second
+
+    @property
+    def confidence(self) -> Tensor:
+        return self.fidelity + self.margin / 2
+
+
+class Reject(Model):
+    """A `defense` that accepts an image only if its confidence reaches the `threshold`."""
+
+    def __init__(self, *, defense: Defense, threshold: float) -> None:
+        super().__init__(defense=defense, threshold=threshold)
+        self.defense, self.threshold = defense, threshold
+
+    def forward(self, images: Tensor) -> Verdict:
+        """Judge images (batch, *image_shape) in [0, 1]."""
+        signals = _signals(self.defense, images)
+        return Verdict(signals.logits, signals.confidence - self.threshold)
+
+
+@torch.no_grad()
+def measure(defense: Defense, images: Tensor) -> Signals:
+    """Collect the signals of any number of images."""
+    batches = [_signals(defense, batch) for batch in images.split(_BATCH_SIZE)]
+    return Signals(*map(torch.cat, zip(*batches, strict=True)))
+
+
+def published_threshold(clean: Signals, labels: Tensor, *, percentile: float, delta: float, gamma: float) -> float:
+    """Return (that percentile of the fidelities − delta) + (mean margin of the mistakes − gamma) / 2.
+
+    If the defense makes no mistake on these images, that mean counts as 0.
+    """
+    margins = clean.margin[clean.logits.argmax(1) != labels]
+    mean_margin = margins.mean().item() if len(margins) else 0.0
+    return clean.fidelity.quantile(percentile / 100).item() - delta + (mean_margin - gamma) / 2
+
+
+def threshold_for_rate(clean: Signals, rate: float) -> float:
+    """Return the highest threshold that rejects at most the fraction `rate` of these images."""
+    if not 0 <= rate < 1:
+        raise ValueError(f"rate must be a fraction in [0, 1), got {rate}.")
+    return clean.confidence.sort().values[int(rate * len(clean.fidelity))].item()
+
+
+def _signals(defense: Defense, images: Tensor) -> Signals:
+    purified, fidelity = defense.purify(images)
+    return Signals(as_verdict(defense.classifier(purified)).logits, fidelity)

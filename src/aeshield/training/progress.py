@@ -1,0 +1,74 @@
+"""Everything that training has reached after an epoch, and the file that lets a killed run resume from it."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from aeshield.core.files import read_tensors, write_tensors
+
+
+@dataclass
+class History:
+    """Each epoch's mean loss, and the seconds that the epochs took in all."""
+
+    losses: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+class Progress:
+    """A model's weights, Adam's averages, and the history so far."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model, self.history = model, History()
+        self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+        if not self.weights:
+            raise ValueError("The model has no weights to train. For a loaded one, call `requires_grad_()` first.")
+        self.means = [torch.zeros_like(weight) for weight in self.weights]
+        self.squares = [torch.zeros_like(weight) for weight in self.weights]
+        self.steps = [torch.zeros((), device=weight.device) for weight in self.weights]
+
+    def descend(self, loss: Tensor, lr: float) -> None:
+        """Take one step of Adam, with torch's defaults."""
+        # The functional form, since `torch.optim.Adam` costs every stage a second to import the compiler.
+        # The fused kernel walks raw memory, so each gradient must be laid out like its weight.
+        gradients = [
+            gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
+            for weight, gradient in zip(self.weights, torch.autograd.grad(loss, self.weights), strict=True)
+        ]
+        with torch.no_grad():
+            adam(
+                self.weights,
+                gradients,
+                self.means,
+                self.squares,
+                [],
+                self.steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=lr,
+                weight_decay=0,
+                eps=1e-8,
+                maximize=False,
+            )
+
+    def write(self, path: Path) -> None:
+        write_tensors(path, self._tensors(), {"history": asdict(self.history)})
+
+    def resume(self, path: Path) -> None:
+        """Continue from the file. One that is missing or damaged means starting over."""
+        try:
+            tensors, header = read_tensors(path)
+        except (FileNotFoundError, ValueError):
+            return
+        for name, tensor in self._tensors().items():
+            tensor.copy_(tensors[name])
+        self.history = History(**header["history"])
+
+    def _tensors(self) -> dict[str, Tensor]:
+        optimiser = enumerate([*self.means, *self.squares, *self.steps])
+        return self.model.state_dict() | {f"adam.{index}": tensor for index, tensor in optimiser}

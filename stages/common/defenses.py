@@ -1,0 +1,28 @@
+"""Find the defenses that a scoring stage is asked for."""
+
+from collections.abc import Sequence
+
+from aeshield.core.model import Model, build
+from aeshield.core.seeds import seeded
+from aeshield.defenses.defense import Defense
+from stages.common.run import Run
+
+
+def load_defenses(run: Run, classifier: str, names: Sequence[str]) -> dict[str, Model]:
+    """Load each `<classifier>_<name>`. The name `none` is the classifier alone, and `controls` all the controls."""
+    defenses: dict[str, Model] = {}
+    for name in names:
+        if name == "controls":
+            defenses |= _controls(run, run.load(classifier))
+        else:
+            defenses[name] = run.load(classifier if name == "none" else f"{classifier}_{name}")
+    return defenses
+
+
+def _controls(run: Run, classifier: Model) -> dict[str, Model]:
+    controls: dict[str, Model] = {}
+    for name, recipe in run.params.study2.controls.items():
+        with seeded(run.seed, name):
+            front = build(recipe.kind, recipe.options, image_shape=classifier.image_shape, n_classes=len(run.classes))
+        controls[name] = Defense(front=front, classifier=classifier).eval().requires_grad_(False)
+    return controls

@@ -1,0 +1,68 @@
+"""One dataset and one seed: the files that a stage reads and writes."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from aeshield.core.checkpoint import load, save
+from aeshield.core.files import read_tensors, write_tensors
+from aeshield.core.model import Model, Shape
+from aeshield.core.runtime import set_backend
+from aeshield.datasets.store import Split, read_classes, read_split
+from aeshield.params import Params
+from stages.common import paths
+from stages.common.runner import run_stage
+
+
+class Run:
+    def __init__(self, params: Params, dataset: str, seed: int) -> None:
+        self.params, self.dataset, self.seed = params, dataset, seed
+        self.inputs: list[Path] = []  # every file read so far
+        self.scratch: list[Path] = []  # folders to remove once the stage has written its outputs
+        self.classes = read_classes(paths.dataset(dataset))
+
+    def split(self, name: str, image_shape: Shape | None = None) -> Split:
+        split = read_split(self._input(paths.dataset(self.dataset)), name)
+        return split.resized(image_shape or split.image_shape)
+
+    def held_out(self, classifier: str, image_shape: Shape) -> Split:
+        """Return the images that a study scores. Study 1 calibrates nothing, so it has the validation images too."""
+        test = self.split("test", image_shape)
+        return test + self.split("validation", image_shape) if classifier == "mlp" else test
+
+    def load(self, name: str) -> Model:
+        return load(self._input(paths.model(self.dataset, self.seed, name)))
+
+    def save(self, model: Model, name: str) -> None:
+        save(model, paths.model(self.dataset, self.seed, name), classes=self.classes)
+
+    def read_set(self, group: str, name: str, source: str) -> Tensor:
+        tensors, _ = read_tensors(self._input(paths.adversarial(self.dataset, self.seed, group, name)))
+        return tensors[source]
+
+    def write_sets(self, group: str, name: str, by_source: dict[str, Tensor]) -> None:
+        write_tensors(paths.adversarial(self.dataset, self.seed, group, name), by_source, {})
+
+    def scores(self, group: str, name: str) -> Path:
+        return paths.scores(self.dataset, self.seed, group, name)
+
+    def _input(self, path: Path) -> Path:
+        self.inputs.append(path)
+        return path
+
+
+def run_seeded_stage(main: Callable[..., None]) -> None:
+    """Call `main` with the run that the command line's first two words name, and the other words."""
+
+    def start(params: Params, dataset: str, seed: str, *words: str) -> None:
+        torch.set_num_threads(params.threads)
+        set_backend(params.backend)
+        run = Run(params, dataset, int(seed))
+        main(run, *words)
+        for folder in run.scratch:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    run_stage(start)

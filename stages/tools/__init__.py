@@ -1,0 +1,1 @@
+"""Commands around the pipeline, which `make` calls."""
