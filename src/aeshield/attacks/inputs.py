@@ -46,12 +46,15 @@ def frozen(model: Predictor) -> Iterator[None]:
     owner = getattr(model, "__self__", model)
     modes = {module: module.training for module in owner.modules()} if isinstance(owner, nn.Module) else {}
     learning = [p for module in modes for p in module.parameters(recurse=False) if p.requires_grad]
+    grad_enabled = torch.is_grad_enabled()
     try:
         if any(modes.values()):
             next(iter(modes)).eval()
         for parameter in learning:
             parameter.requires_grad_(False)
-        yield
+        # Under a caller's inference mode no gradient could be taken.
+        with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
+            yield
     finally:
         for parameter in learning:
             parameter.requires_grad_(True)

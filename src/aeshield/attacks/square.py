@@ -36,9 +36,10 @@ class Square(Attack):
         signs = _signs(clean[:, :, :1, :1])
         if search.budget.norm == "linf":
             if pixels < 4:
-                # Half of the random signs would leave a small square as it is, so reverse the way that it leans.
+                # Random signs would often leave a small square as it is, so one of its channels is reversed instead.
                 lean = ((best - clean) * window).sum(dim=(2, 3), keepdim=True)
-                signs = torch.where(lean == 0, signs, -lean.sign())
+                draw = torch.rand_like(signs)
+                signs = torch.where(lean == 0, signs, -lean.sign()) * (draw == draw.amax(dim=1, keepdim=True))
             return torch.addcmul(best, window, signs, value=2 * eps).reshape(search.clean.shape)
         # In L2 the square gains or loses a random amount, and the rest of the image pays for it.
         amount = torch.randn_like(signs) * eps / math.sqrt(math.prod(clean.shape[1:]))

@@ -12,36 +12,42 @@ from aeshield.certificates.front import LinearFront
 _LOG_GAP_RANGE = (-30.0, 30.0)
 _L2_HALVINGS = 30
 _LINF_HALVINGS = 14
-_MOST_STRETCH = 0.1
 
 
 @dataclass(frozen=True)
 class Boundary:
-    """One class leads another by zᵀ (ahead − behind) z at the VQC's input z; all in float64.
+    """One class leads another by zᵀ form z at the VQC's input z; all in float64.
 
     Moving an image by directions @ v changes that lead by 2 slopes · v + curvatures · v².
     """
 
+    form: Tensor  # (inputs, inputs)
+    front: LinearFront | None
     curvatures: Tensor  # (rank,), rising
     directions: Tensor  # (pixels, rank), orthonormal columns
-    to_slopes: Tensor  # (inputs, rank): slopes = z @ to_slopes
 
     @classmethod
-    def between(cls, ahead: Tensor, behind: Tensor, front: LinearFront | None) -> Self:
-        """Diagonalise the difference of two classes' forms, as the pixels see it."""
-        form = ahead - behind
+    def of(cls, form: Tensor, front: LinearFront | None) -> Self:
+        """Diagonalise the form as the pixels see it."""
         if front is None:
-            curvatures, axes = torch.linalg.eigh(form)
-            return cls(curvatures, axes, axes * curvatures)
+            return cls(form, front, *torch.linalg.eigh(form))
         curvatures, axes = torch.linalg.eigh(front.gains @ form @ front.gains.T)
-        return cls(curvatures, front.basis @ axes, form @ front.gains.T @ axes)
+        return cls(form, front, curvatures, front.basis @ axes)
 
     def reversed(self) -> Self:
         """Return the same boundary as the other class sees it."""
-        return type(self)(-self.curvatures.flip(0), self.directions.flip(1), -self.to_slopes.flip(1))
+        return type(self)(-self.form, self.front, -self.curvatures.flip(0), self.directions.flip(1))
+
+    def expand(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the leads (batch,) at `inputs`, their gradients (batch, pixels) and their slopes (batch, rank)."""
+        halves = inputs @ self.form
+        leads = (halves * inputs).sum(dim=1)
+        if self.front is not None:
+            halves = halves @ self.front.gains.T @ self.front.basis.T
+        return leads, 2 * halves, halves @ self.directions
 
     def nearest(self, leads: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the L2 distances (batch,) at which positive leads vanish, and the moves v (batch, rank) there.
+        """Return the L2 distances (batch,) at which the leads vanish, and the moves v (batch, rank) there.
 
         This is a trust-region problem. Its solution is v = −slopes / (t + curvatures) for the t above the pole,
         max(0, −curvatures[0]), at which no lead is left. The lead left rises with t, so bisection finds that t.
@@ -65,7 +71,7 @@ class Boundary:
         lengths = moves.square().sum(dim=1)
         if pole <= 1e-12 * scale:
             # The form never turns negative here. At best the lead dies at a tie, such as the origin.
-            return torch.where(left > 1e-6 * leads, math.inf, lengths.sqrt()), moves
+            return torch.where(left > 1e-6 * leads.abs(), math.inf, lengths.sqrt()), moves
 
         # The hard case: the image has no slope along the most negative curvature, so some lead is left even at the
         # pole. It is spent along that direction. Otherwise `left` is all but 0, and so is this step.
@@ -78,7 +84,9 @@ class Boundary:
     def step_across(self, slopes: Tensor, moves: Tensor, *, depth: Tensor) -> Tensor:
         """Lengthen moves that end on the boundary until the lead is −depth; return them in pixels (batch, pixels)."""
         fall = -2 * ((slopes + self.curvatures * moves) * moves).sum(dim=1)
-        stretch = torch.where(fall > 0, depth / fall, 0).clamp_max(_MOST_STRETCH)
+        # Where the lead only touches 0, as at the origin, there is no other side to step to.
+        crosses = depth * (self.curvatures.abs() * moves.square()).sum(dim=1) < fall.square()
+        stretch = torch.where(crosses, depth / fall, 0)
         return (moves * (1 + stretch[:, None])) @ self.directions.T
 
     def _holds_in_box(self, leads: Tensor, gradients: Tensor, pixels: Tensor, eps: Tensor) -> Tensor:
@@ -91,9 +99,8 @@ class Boundary:
         harm = torch.minimum(down * (curvature * down - gradients), up * (curvature * up + gradients))
         return leads + harm.sum(dim=1) > 0
 
-    def safe_box(self, leads: Tensor, slopes: Tensor, pixels: Tensor, *, at_most: Tensor) -> Tensor:
+    def safe_box(self, leads: Tensor, gradients: Tensor, pixels: Tensor, *, at_most: Tensor) -> Tensor:
         """Return the largest eps (batch,), up to `at_most`, that `_holds_in_box` proves."""
-        gradients = 2 * slopes @ self.directions.T
         bounds = at_most.clone()
         rows = ~self._holds_in_box(leads, gradients, pixels, at_most)
         leads, gradients, pixels, high = leads[rows], gradients[rows], pixels[rows], at_most[rows]

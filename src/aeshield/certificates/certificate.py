@@ -10,9 +10,9 @@ from torch import Tensor
 from aeshield.attacks.inputs import check_classes, check_labels, check_pixels, frozen
 from aeshield.certificates.boundary import Boundary
 from aeshield.certificates.front import split
-from aeshield.core.verdict import Predictor, as_verdict
+from aeshield.core.verdict import Predictor, judge
 
-_BATCH_SIZE = 128
+_BATCH_SIZE = 256
 # A witness's wrong logit wins by this share of the logits' range, which float32 can still tell from a tie.
 _CLEARANCE = 5e-6
 
@@ -33,17 +33,16 @@ def certify(model: Predictor, images: Tensor, labels: Tensor) -> Certificate:
     check_pixels(images)
     with frozen(model):
         front, forms = split(model, images)
-        if not as_verdict(model(images[:_BATCH_SIZE])).slack.isposinf().all():
-            raise ValueError("certify covers a classifier's answer, not a reject rule. Pass the model without it.")
+        verdict = judge(model, images)
+    if not verdict.slack.isposinf().all():
+        raise ValueError("certify covers a classifier's answer, not a reject rule. Pass the model without it.")
     check_classes(labels, len(forms))
     if not forms.isfinite().all():
         raise ValueError("The VQC's weights are not all finite, so it has no classes to certify.")
 
     pixels = images.flatten(1).double()
     inputs = pixels if front is None else front(pixels)
-    scores = torch.stack([((inputs @ form) * inputs).sum(dim=1) for form in forms], dim=1)
-    leads = scores.gather(1, labels.long()[:, None]) - scores
-    right = (leads > 0).sum(dim=1) == len(forms) - 1
+    right = verdict.predictions == labels
     depth = _CLEARANCE * inputs.square().sum(dim=1)
 
     l2, linf = torch.where(right, math.inf, 0.0).double(), right.double()
@@ -51,16 +50,16 @@ def certify(model: Predictor, images: Tensor, labels: Tensor) -> Certificate:
     for first, second in combinations(range(len(forms)), 2):
         if not (right & ((labels == first) | (labels == second))).any():
             continue
-        between = Boundary.between(forms[first], forms[second], front)
-        for boundary, label, rival in ((between, first, second), (between.reversed(), second, first)):
+        between = Boundary.of(forms[first] - forms[second], front)
+        for boundary, label in ((between, first), (between.reversed(), second)):
             for rows in (right & (labels == label)).nonzero()[:, 0].split(_BATCH_SIZE):
-                lead, slopes = leads[rows, rival], inputs[rows] @ boundary.to_slopes
-                distances, moves = boundary.nearest(lead, slopes)
+                leads, gradients, slopes = boundary.expand(inputs[rows])
+                distances, moves = boundary.nearest(leads, slopes)
                 nearer = distances < l2[rows]
                 won = rows[nearer]
                 l2[won] = distances[nearer]
                 witness[won] = pixels[won] + boundary.step_across(slopes[nearer], moves[nearer], depth=depth[won])
                 # Both bounds are sound, so the better one counts.
-                in_box = boundary.safe_box(lead, slopes, pixels[rows], at_most=linf[rows])
+                in_box = boundary.safe_box(leads, gradients, pixels[rows], at_most=linf[rows])
                 linf[rows] = torch.maximum(in_box, distances / math.sqrt(pixels.shape[1])).minimum(linf[rows])
     return Certificate(l2=l2.to(images.dtype), linf=linf.to(images.dtype), witness=witness.to(images).view_as(images))

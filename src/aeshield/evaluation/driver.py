@@ -14,8 +14,8 @@ from aeshield.core.verdict import Predictor
 from aeshield.evaluation import masking
 from aeshield.evaluation.generation import run_attack
 from aeshield.evaluation.scoring import score
-from aeshield.evaluation.suite import StrongSuite, flat_gradients
-from aeshield.evaluation.threat import aim, is_random
+from aeshield.evaluation.suite import StrongSuite
+from aeshield.evaluation.threat import aim, harmless, is_random
 
 
 def evaluate(
@@ -53,19 +53,19 @@ def evaluate(
     outcomes: dict[float, Outcome] = {}
     with frozen(model), frozen(attacked), seeded(seed, images.device):
         goal = aim(attacked, images, labels, targets=targets, draws=draws)
-        images = images.detach()
-        random = is_random(attacked, images)
+        images, scored = images.detach(), harmless(model, images)
+        random = is_random(goal.model, images) or draws > 1
         goal = replace(goal, stop_early=attacked is model and not random)
         suite = StrongSuite(goal, images) if attack is None else None
         doubts = masking.unaveraged_randomness(random, draws)
         if attack is None or attack.uses_gradient:
-            doubts += masking.flat_gradients(flat_gradients(goal, images))
+            doubts += masking.flat_gradients(goal.flat_gradients(images, attack.loss if attack else "margin"))
 
         for budget in sorted(set(budgets), key=lambda budget: budget.eps):
             # Seeding each budget anew keeps one attack's examples independent of the other budgets asked for.
             with seeded(seed, images.device):
                 examples = suite.run(budget) if suite else run_attack(cast(Attack, attack), goal, images, budget)
-                outcome = score(model, examples, labels, eps=budget.eps)
+                outcome = score(scored, examples, labels, eps=budget.eps)
             warnings = outcome.warnings
             if budget.eps > 0:
                 warnings += doubts + masking.rising_curve(outcomes.values(), outcome)

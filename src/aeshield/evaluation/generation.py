@@ -5,11 +5,10 @@ from torch import Tensor
 
 from aeshield.attacks.attack import Attack
 from aeshield.attacks.inputs import frozen, seeded
-from aeshield.attacks.objective import all_gradients, read_all
+from aeshield.attacks.objective import all_gradients, read_all, row_batches
 from aeshield.core.budget import Budget
-from aeshield.core.verdict import Predictor
+from aeshield.core.verdict import Predictor, judge
 from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.scoring import judge
 from aeshield.evaluation.threat import aim
 
 
@@ -43,16 +42,15 @@ def run_attack(attack: Attack, goal: Goal, images: Tensor, budget: Budget) -> Te
     if not attack.rivals or goal.targets is not None:
         return attack(goal.fooling(attack.loss), images, budget)
     rivals = goal.likeliest_rivals(judge(goal.model, images), attack.rivals)
-    examples, values = attack_rivals(attack, goal, images, budget, rivals)
-    return examples[torch.arange(len(images)), values.argmax(dim=1)]
+    return attack_rivals(attack, goal, images, budget, rivals)[0]
 
 
-def attack_rivals(
-    attack: Attack, goal: Goal, images: Tensor, budget: Budget, rivals: Tensor, *, start: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """Attack the classes `rivals` (images, n) side by side; return examples (images, n, …) and values (images, n)."""
-    copies = images.repeat_interleave(rivals.shape[1], dim=0)
-    start = None if start is None else start.flatten(0, 1)
-    examples = attack(goal.fooling(attack.loss, rivals=rivals), copies, budget, start=start)
-    values = read_all(goal.fooling(rivals=rivals), examples).value
-    return examples.unflatten(0, tuple(rivals.shape)), values.view_as(rivals)
+def attack_rivals(attack: Attack, goal: Goal, images: Tensor, budget: Budget, rivals: Tensor) -> tuple[Tensor, Tensor]:
+    """Attack the classes `rivals` (batch, n) side by side; return the best examples and all values (batch, n)."""
+    best, values = [], []
+    for rows in row_batches(images):
+        part, copies = goal.select(rows), images[rows].repeat_interleave(rivals.shape[1], dim=0)
+        examples = attack(part.fooling(attack.loss, rivals=rivals[rows]), copies, budget)
+        values.append(read_all(part.fooling(rivals=rivals[rows]), examples).value.view(len(rows), -1))
+        best.append(examples.unflatten(0, (len(rows), -1))[torch.arange(len(rows)), values[-1].argmax(dim=1)])
+    return torch.cat(best), torch.cat(values)

@@ -9,14 +9,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from aeshield.attacks.attack import Loss
-from aeshield.attacks.objective import GOAL_MET, Objective, Reading
+from aeshield.attacks.objective import GOAL_MET, Objective, Reading, all_gradients
 from aeshield.core.verdict import NO_CLASS, Predictor, Verdict, as_verdict
 
 # An image is left alone only once it is this far past the boundary, relative to its logits. A closer example
 # could flip back under the rounding of another batch size.
 _CLEARANCE = 1e-4
-_WEIGHT_GROWTH = 1.5
-_WEIGHT_RANGE = (1e-8, 1e8)
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Goal:
         """
         width = 1 if rivals is None else rivals.shape[1]
         finished = torch.zeros_like(self.labels, dtype=torch.bool)
-        weights = torch.ones(len(self.labels) * width, device=self.labels.device)
+        multipliers = _Multipliers(len(self.labels) * width, self.labels.device)
 
         def objective(points: Tensor, rows: Tensor) -> Reading:
             owners = rows // width
@@ -55,7 +53,7 @@ class Goal:
             height = margin if loss == "margin" else self._cross_entropy(logits, classes)
             rejects = not bool(slack.isposinf().all())
             if rejects and loss == "margin":
-                height = height + weights[rows] * slack.clamp_max(0)
+                height = height + multipliers.weights[rows] * slack.nan_to_num(0.0, 0.0, 0.0)
 
             with torch.no_grad():
                 predictions = verdict.predictions
@@ -68,10 +66,7 @@ class Goal:
                     nearness = 1 / (1 - slack.double().nan_to_num(-math.inf))
                     value = torch.where(fooled & rejected, nearness, value)
                     clear &= slack > _CLEARANCE
-                    # A Lagrange multiplier. No fixed weight does: a high one stalls before a band of rejected
-                    # small margins, and a low one ignores a detector.
-                    growth = torch.where(fooled, _WEIGHT_GROWTH, 1 / _WEIGHT_GROWTH) ** rejected
-                    weights[rows] = (weights[rows] * growth).clamp(*_WEIGHT_RANGE)
+                    multipliers.adapt_(rows, fooled=fooled, rejected=rejected)
                 if self.stop_early:
                     finished[owners[clear]] = True
             return Reading(value, height, finished[owners])
@@ -88,6 +83,11 @@ class Goal:
 
         return objective
 
+    def flat_gradients(self, images: Tensor, loss: Loss = "margin") -> Tensor:
+        """Tell for each image (batch,) whether its gradient is all zero, NaN or missing."""
+        logits_only = replace(self, model=lambda points: as_verdict(self.model(points)).logits).fooling(loss)
+        return torch.cat([~gradient.flatten(1).any(dim=1) for gradient in all_gradients(logits_only, images)])
+
     def likeliest_rivals(self, verdict: Verdict, count: int) -> Tensor:
         """Return each image's wrong classes (images, ≤ count), from the highest logit down."""
         others = verdict.logits.nan_to_num().scatter(1, self.labels[:, None], -math.inf)
@@ -103,3 +103,23 @@ class Goal:
     def _cross_entropy(self, logits: Tensor, classes: Tensor) -> Tensor:
         loss = cross_entropy(logits, classes, reduction="none")
         return loss if self.targets is None else -loss
+
+
+class _Multipliers:
+    """For each row, the Lagrange multiplier that weighs slack against margin.
+
+    No fixed weight does: a high one stalls before a band of rejected small margins, and a low one ignores a
+    detector. As in Rprop, its logarithm speeds up while it keeps its direction, so slack may have any scale.
+    """
+
+    def __init__(self, count: int, device: torch.device) -> None:
+        self.weights = torch.zeros(count, device=device)
+        self._steps = torch.zeros(count, device=device)
+
+    def adapt_(self, rows: Tensor, *, fooled: Tensor, rejected: Tensor) -> None:
+        """Raise the weight where only a rejection stands in the way, else lower it. It is 0 until the first."""
+        weights, last = self.weights[rows], self._steps[rows]
+        direction = torch.where(fooled & rejected, 1.0, -1.0)
+        steps = direction * (last.abs() * torch.where(direction * last > 0, 1.3, 0.3)).clamp(0.05, 0.85)
+        self._steps[rows] = steps * (weights > 0)
+        self.weights[rows] = torch.where(weights > 0, (weights * steps.exp()).clamp(1e-6, 1e6), rejected)

@@ -1,11 +1,10 @@
 """The one scorer."""
 
-import torch
 from torch import Tensor
 
 from aeshield.attacks.inputs import check_classes, check_labels, frozen
 from aeshield.core.outcome import Outcome
-from aeshield.core.verdict import NO_CLASS, Predictor, Verdict, as_verdict
+from aeshield.core.verdict import NO_CLASS, Predictor, judge
 
 
 def score(model: Predictor, images: Tensor, labels: Tensor, *, eps: float = 0.0, batch_size: int = 1000) -> Outcome:
@@ -25,10 +24,3 @@ def score(model: Predictor, images: Tensor, labels: Tensor, *, eps: float = 0.0,
         slack=verdict.slack,
         warnings=(warning,) if broken else (),
     )
-
-
-@torch.no_grad()
-def judge(model: Predictor, images: Tensor, *, batch_size: int = 1000) -> Verdict:
-    """Return the model's verdict on all images, asked for in batches."""
-    verdicts = [as_verdict(model(batch)) for batch in images.split(batch_size)]
-    return Verdict(*(torch.cat(parts) for parts in zip(*verdicts, strict=True)))

@@ -1,124 +1,112 @@
-"""The strong suite: several attacks, each on what the others left, and the worst case image by image."""
+"""The strong suite: several attacks, each on what the others left."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from aeshield.attacks import APGD, Attack, Square
-from aeshield.attacks.objective import GOAL_MET, Objective, all_gradients, read_all
+from aeshield.attacks import APGD, Square
 from aeshield.core.budget import Budget, per_image
+from aeshield.core.verdict import judge
 from aeshield.evaluation.generation import attack_rivals
 from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.scoring import judge
+from aeshield.evaluation.record import Record
 from aeshield.evaluation.surrogate import straight_through
 
 _OPENING = APGD(steps=10, random_start=False)
-_SCOUT = APGD(steps=20, rivals=9)
-_FINAL = APGD(steps=100, rivals=2)
-_SQUARE_TRIAL = Square(queries=150)
-_SQUARE_FULL = Square(queries=5000)
+_SCOUT = APGD(steps=15, rivals=9)
+_LONG = APGD(steps=100)
+_FINALISTS = 2
+
+# A close call has at most this share of its clean margin left.
+_CLOSE_CALL = 0.15
+_RESTARTS = APGD(steps=50)
+_RESTARTED_RIVALS = [0, 0, 0, 0, 1, 1, 2]  # places in the scouts' ranking
+
+_EVASION = APGD(steps=300)  # for answers that are wrong but rejected: the way past both conditions is narrow
+
+_SEARCH_AFRESH = Square(queries=100)
+_SEARCH_ROUNDS = (
+    Square(queries=100, area=0.02),
+    Square(queries=400, area=0.2),
+    Square(queries=1400, area=0.2),
+    Square(queries=3000, area=0.2),
+)
 
 
 class StrongSuite:
     """Attacks one set of images at growing budgets, and carries each image's worst example along."""
 
     def __init__(self, goal: Goal, images: Tensor) -> None:
-        self._images = images
-        self._flat = flat_gradients(goal, images)
-        self._goal = replace(goal, model=straight_through(goal.model)) if self._flat.any() else goal
-        self._fooling = _Record(self._goal, Goal.fooling, images)
-        rejects = not judge(goal.model, images).slack.isposinf().all()
-        self._rejection = _Record(self._goal, Goal.rejection, images) if rejects and goal.targets is None else None
+        self._flat = goal.flat_gradients(images)
+        if self._flat.any():
+            goal = replace(goal, model=straight_through(goal.model))
+            self._flat = goal.flat_gradients(images)
+        self._goal, self._images = goal, images
+        self._clean = judge(goal.model, images)
+        self._fooling = Record(goal, Goal.fooling, images)
+        self._clean_gaps = self._fooling.gaps
+        rejects = goal.targets is None and not self._clean.slack.isposinf().all()
+        self._rejection = Record(goal, Goal.rejection, images) if rejects else None
         self.won_without_gradients = 0
 
     def run(self, budget: Budget) -> Tensor:
         """Return each image's worst example. Budgets must come in increasing order."""
+        fooling, rejection = self._fooling, self._rejection
         if budget.eps > 0:
             self._fool(budget)
-            if self._rejection:
-                self._force_rejection(self._rejection, budget)
-        if not self._rejection:
-            return self._fooling.examples.clone()
-        only_rejected = (self._fooling.values < GOAL_MET) & (self._rejection.values >= GOAL_MET)
-        return torch.where(per_image(only_rejected, self._images), self._rejection.examples, self._fooling.examples)
+            if rejection:
+                self._force_rejection(rejection, budget)
+        if not rejection:
+            return fooling.examples.clone()
+        return torch.where(per_image(rejection.met & ~fooling.met, self._images), rejection.examples, fooling.examples)
 
     def _fool(self, budget: Budget) -> None:
         record = self._fooling
-        record.attack(_OPENING, budget, record.open_rows)
+        record.attack_(_OPENING, budget)
         if self._goal.targets is None:
-            self._class_by_class(budget, record.open_rows)
-        record.attack(_FINAL, budget, record.open_rows)
+            rivals = self._goal.likeliest_rivals(self._clean, _SCOUT.rivals)
+            ranking = rivals.gather(1, self._attack_rivals(_SCOUT, budget, rivals).argsort(dim=1, descending=True))
+            self._attack_rivals(_LONG, budget, ranking[:, :_FINALISTS])
+            places = [place % ranking.shape[1] for place in _RESTARTED_RIVALS]
+            self._attack_rivals(_RESTARTS, budget, ranking[:, places], self._close_calls())
+        else:
+            record.attack_(_LONG, budget)
+        record.attack_(_LONG, budget, self._close_calls())
+        record.attack_(_EVASION, budget, ~record.met & (record.values > 0))
         self._search_without_gradients(record, budget)
 
-    def _class_by_class(self, budget: Budget, rows: Tensor) -> None:
-        """Try each wrong class briefly, then the most promising ones at length."""
-        if not len(rows):
-            return
-        goal, images = self._goal.select(rows), self._images[rows]
-        rivals = goal.likeliest_rivals(judge(goal.model, images), _SCOUT.rivals)
-        values = self._attack_rivals(_SCOUT, budget, rows, rivals)
-        finalists = rivals.gather(1, values.topk(min(_FINAL.rivals, rivals.shape[1]), dim=1).indices)
-        left = ~self._fooling.finished[rows]
-        if left.any():
-            self._attack_rivals(_FINAL, budget, rows[left], finalists[left])
+    def _close_calls(self) -> Tensor:
+        return ~self._fooling.met & (self._fooling.values >= -_CLOSE_CALL * self._clean_gaps)
 
-    def _attack_rivals(self, attack: Attack, budget: Budget, rows: Tensor, rivals: Tensor) -> Tensor:
-        examples, values = attack_rivals(attack, self._goal.select(rows), self._images[rows], budget, rivals)
-        self._fooling.offer(rows, examples[torch.arange(len(rows)), values.argmax(dim=1)])
+    def _attack_rivals(self, attack: APGD, budget: Budget, rivals: Tensor, where: Tensor | bool = True) -> Tensor:
+        """Attack the classes `rivals` (batch, n) side by side, and return the values reached (batch, n)."""
+        rows, values = self._fooling.open_rows(where), torch.zeros_like(rivals, dtype=torch.float64)
+        if len(rows):
+            goal, images = self._goal.select(rows), self._images[rows]
+            examples, values[rows] = attack_rivals(attack, goal, images, budget, rivals[rows])
+            self._fooling.offer_(rows, examples)
         return values
 
-    def _force_rejection(self, record: "_Record", budget: Budget) -> None:
-        record.finished |= self._fooling.values >= GOAL_MET
-        record.offer(record.open_rows, self._fooling.examples[record.open_rows])
-        record.attack(_OPENING, budget, record.open_rows)
-        record.attack(_FINAL, budget, record.open_rows, start=self._fooling.examples)
+    def _force_rejection(self, record: Record, budget: Budget) -> None:
+        record.finished |= self._fooling.met
+        record.offer_(record.open_rows(), self._fooling.examples[record.open_rows()])
+        record.attack_(_OPENING, budget)
+        record.attack_(_LONG, budget, start=record.examples)
         self._search_without_gradients(record, budget)
 
-    def _search_without_gradients(self, record: "_Record", budget: Budget) -> None:
-        """Give every image a short search, and the full one where gradients have shown themselves no better."""
-        rows = record.open_rows
-        with_gradients = record.values[rows]
-        trial = record.attack(_SQUARE_TRIAL, budget, rows)
-        earned = trial > with_gradients
-        if ((trial >= GOAL_MET) & (with_gradients < GOAL_MET)).any():
-            earned[:] = True
-        earned |= flat_gradients(self._goal.select(rows), self._images[rows]) if len(rows) else False
-        record.attack(_SQUARE_FULL, budget, rows[earned & ~record.finished[rows]])
-        self.won_without_gradients += int(((record.values[rows] >= GOAL_MET) & (with_gradients < GOAL_MET)).sum())
-
-
-def flat_gradients(goal: Goal, images: Tensor) -> Tensor:
-    """Tell for each image (batch,) whether its margin's gradient is all zero, NaN or missing."""
-    return torch.cat([~gradient.flatten(1).any(dim=1) for gradient in all_gradients(goal.fooling(), images)])
-
-
-class _Record:
-    """Each image's best example so far, for one objective."""
-
-    def __init__(self, goal: Goal, objective: Callable[[Goal], Objective], images: Tensor) -> None:
-        self._goal, self._objective, self._images = goal, objective, images
-        self.examples = images.clone()
-        self.values, _, self.finished = read_all(objective(goal), images)
-
-    @property
-    def open_rows(self) -> Tensor:
-        return (~self.finished).nonzero()[:, 0]
-
-    def attack(self, attack: Attack, budget: Budget, rows: Tensor, *, start: Tensor | None = None) -> Tensor:
-        """Attack the images at `rows`, and return the values reached."""
-        objective = self._objective(self._goal.select(rows))
-        return self.offer(
-            rows, attack(objective, self._images[rows], budget, start=None if start is None else start[rows])
-        )
-
-    def offer(self, rows: Tensor, candidates: Tensor) -> Tensor:
-        """Keep the candidates that beat the record, and return the values of all."""
-        if not len(rows):
-            return self.values[rows]
-        values, _, finished = read_all(self._objective(self._goal.select(rows)), candidates)
-        better = values > self.values[rows]
-        self.examples[rows[better]], self.values[rows[better]] = candidates[better], values[better]
-        self.finished[rows] |= finished
-        return values
+    def _search_without_gradients(self, record: Record, budget: Budget) -> None:
+        """Search afresh, then around the best example for as long as that may still reach the goal."""
+        met_with_gradients, before = record.met, record.values.clone()
+        earned = ~record.met
+        record.attack_(_SEARCH_AFRESH, budget, earned)
+        left = sum(search.queries for search in _SEARCH_ROUNDS)
+        for search in _SEARCH_ROUNDS:
+            record.attack_(search, budget, earned, start=record.examples)
+            left -= search.queries
+            # A search slows down, so an image that the present pace would not break is out of its reach.
+            # Where there is no gradient at all, the search is the only evidence, and runs to the end.
+            reach = (record.values - before) * left / search.queries
+            earned &= ~record.met & (self._flat | (reach > record.gaps))
+            before = record.values.clone()
+        self.won_without_gradients += int((record.met & ~met_with_gradients).sum())

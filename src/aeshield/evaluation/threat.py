@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from aeshield.attacks.inputs import check_classes, check_labels, check_pixels
-from aeshield.core.verdict import Predictor, Verdict, as_verdict
+from aeshield.core.verdict import Predictor, Verdict, as_verdict, judge
 from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.scoring import judge
 
 _PROBED_IMAGES = 16
 
@@ -20,17 +19,25 @@ def aim(model: Predictor, images: Tensor, labels: Tensor, *, targets: Tensor | N
     if draws < 1:
         raise ValueError(f"draws must be 1 or more, got {draws}.")
     sample = images[:_PROBED_IMAGES].detach()
-    n_classes = judge(model, sample).logits.shape[1]
+    n_classes = judge(model, sample.clone()).logits.shape[1]
     check_classes(labels, n_classes)
     if targets is not None:
         check_labels(images, targets, name="targets")
         check_classes(targets, n_classes, name="targets")
         targets = targets.long()
+    model = harmless(model, images)
     if _refuses_gradients(model, sample):
         model = partial(_without_gradients, model)
     if draws > 1:
         model = partial(_averaged, model, draws)
     return Goal(model, labels.long(), targets)
+
+
+def harmless(model: Predictor, images: Tensor) -> Predictor:
+    """Return the model, or one that hands it copies if it writes to its input, as in-place normalising does."""
+    sample = images[:_PROBED_IMAGES].detach().clone()
+    judge(model, sample)
+    return model if torch.equal(sample, images[:_PROBED_IMAGES]) else lambda points: model(points.clone())
 
 
 def is_random(model: Predictor, images: Tensor) -> bool:
