@@ -150,6 +150,14 @@ def test_a_detector_that_opposes_the_attack_is_evaded(scale):
     assert outcome.wrong_accepted == 8
 
 
+def test_a_detector_without_gradients_is_evaded_and_reported():
+    defense = rejecting(lambda x: LINEAR(x[:, :1]), lambda x: 0.5 - x[:, 1].detach().mean(dim=(1, 2)))
+    seen, labels = around_the_closed_form(shares=torch.full((3,), 0.9))
+    (outcome,) = evaluate(defense, torch.cat([seen, torch.full_like(seen, 0.5 + 0.9 * EPS)], dim=1), labels, [EPS])
+    assert outcome.wrong_accepted == 3
+    assert "zero, NaN or missing" in outcome.warnings[0]
+
+
 def test_class_by_class_finds_a_far_class_that_is_easier_to_reach():
     def model(images):
         lead = LINEAR.lead(images)

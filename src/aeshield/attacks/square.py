@@ -35,12 +35,10 @@ class Square(Attack):
         window = _windows(clean, pixels)
         signs = _signs(clean[:, :, :1, :1])
         if search.budget.norm == "linf":
-            if pixels < 4:
-                # Random signs would often leave a small square as it is, so one of its channels is reversed instead.
-                lean = ((best - clean) * window).sum(dim=(2, 3), keepdim=True)
-                draw = torch.rand_like(signs)
-                signs = torch.where(lean == 0, signs, -lean.sign()) * (draw == draw.amax(dim=1, keepdim=True))
-            return torch.addcmul(best, window, signs, value=2 * eps).reshape(search.clean.shape)
+            push = (2 * eps * signs * window).reshape(search.best.shape)
+            # A push that would leave the best point as it is wastes a query, so it goes the other way.
+            changes = lengths(search.project(search.best + push) - search.best) > 0
+            return torch.addcmul(search.best, push, 2 * changes.to(push.dtype) - 1)
         # In L2 the square gains or loses a random amount, and the rest of the image pays for it.
         amount = torch.randn_like(signs) * eps / math.sqrt(math.prod(clean.shape[1:]))
         offset = torch.addcmul(best - clean, window, amount)

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from aeshield.attacks.attack import Loss
 from aeshield.attacks.objective import GOAL_MET, Objective, Reading, all_gradients
-from aeshield.core.verdict import NO_CLASS, Predictor, Verdict, as_verdict
+from aeshield.core.verdict import NO_CLASS, Predictor, Verdict, as_verdict, judge
 
 # An image is left alone only once it is this far past the boundary, relative to its logits. A closer example
 # could flip back under the rounding of another batch size.
@@ -84,9 +84,16 @@ class Goal:
         return objective
 
     def flat_gradients(self, images: Tensor, loss: Loss = "margin") -> Tensor:
-        """Tell for each image (batch,) whether its gradient is all zero, NaN or missing."""
-        logits_only = replace(self, model=lambda points: as_verdict(self.model(points)).logits).fooling(loss)
-        return torch.cat([~gradient.flatten(1).any(dim=1) for gradient in all_gradients(logits_only, images)])
+        """Tell for each image (batch,) whether a gradient that the loss needs is all zero, NaN or missing."""
+
+        def flat(objective: Objective) -> Tensor:
+            return torch.cat([~gradient.flatten(1).any(dim=1) for gradient in all_gradients(objective, images)])
+
+        # Logits and slack are read apart, or either gradient would hide the lack of the other.
+        found = flat(replace(self, model=lambda points: as_verdict(self.model(points)).logits).fooling(loss))
+        if loss == "margin" and (may_reject := ~judge(self.model, images).slack.isposinf()).any():
+            found |= may_reject & flat(self.rejection())
+        return found
 
     def likeliest_rivals(self, verdict: Verdict, count: int) -> Tensor:
         """Return each image's wrong classes (images, ≤ count), from the highest logit down."""

@@ -59,7 +59,8 @@ class StrongSuite:
                 self._force_rejection(rejection, budget)
         if not rejection:
             return fooling.examples.clone()
-        return torch.where(per_image(rejection.met & ~fooling.met, self._images), rejection.examples, fooling.examples)
+        only_rejected = rejection.met & (fooling.values <= 0)
+        return torch.where(per_image(only_rejected, self._images), rejection.examples, fooling.examples)
 
     def _fool(self, budget: Budget) -> None:
         record = self._fooling
