@@ -738,3 +738,74 @@ stages:
     params: [threads, backend, transfer]
     outs:
       - data/scores/${item.dataset}/${item.seed}/transfer/${item.name}.json
+
+  # ---- Tables and plots
+
+  report:
+    cmd: python -m stages.report
+    deps:
+      - stages/report.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params.py
+      - src/aeshield/report
+      - data/scores
+    params: [seeds, datasets, study1.sweep, study2.classifiers, study2.purifiers, transfer.models, report]
+    metrics:
+      - metrics/summary.json: {cache: false}
+    outs:
+      - metrics/results.csv: {cache: false}
+      - metrics/headline.csv: {cache: false}
+      - metrics/retained.csv: {cache: false}
+      - metrics/scores.csv: {cache: false}
+      - metrics/confidence.csv: {cache: false}
+      - metrics/roc.csv: {cache: false}
+      - metrics/certified.csv: {cache: false}
+      - metrics/transfer.csv: {cache: false}
+      - metrics/parameters.csv: {cache: false}
+      - metrics/warnings.csv: {cache: false}
+      - plots: {cache: false}
+
+plots:
+  - plots/study1_informed.csv:
+      template: stages/curves.json
+      title: "Study 1: an attacker who does not know the defense, and one who does (95% intervals)"
+      x: x
+      y: y
+      x_label: η (ε)
+      y_label: correct and accepted (%)
+  - plots/study2_informed.csv:
+      template: stages/curves.json
+      title: "Study 2: an attacker who does not know the defense, and one who does (95% intervals)"
+      x: x
+      y: y
+      x_label: η (ε)
+      y_label: correct and accepted (%)
+  - plots/study1_retained.csv:
+      template: stages/curves.json
+      title: "Study 1: the attacker does not know the defense"
+      x: x
+      y: y
+      x_label: η (ε)
+      y_label: retained accuracy (%)
+  - plots/study2_accuracy.csv:
+      template: stages/curves.json
+      title: "Study 2: the attacker does not know the defense"
+      x: x
+      y: y
+      x_label: η (ε)
+      y_label: correct and accepted (%)
+  - plots/study2_score.csv:
+      template: stages/curves.json
+      title: "Study 2: the paper's score, which also counts wrong answers that are rejected. The attacker does not know the defense"
+      x: x
+      y: y
+      x_label: η (ε)
+      y_label: score (%)
+  - plots/certified.csv:
+      template: stages/curves.json
+      title: "Certified accuracy under the accuracy that the strong suite leaves"
+      x: x
+      y: y
+      x_label: η (ε)
+      y_label: correct (%)

@@ -22,3 +22,4 @@ study2:
   attacks: {fgsm: null, pgd: null}
 adaptive: {n_images: 500}
 transfer: {models: []}
+report: {study2_attack: fgsm_unclipped}

@@ -10,7 +10,7 @@ from stages.common.runner import run_stage
 def main(params: Params, name: str) -> None:
     entry = params.datasets[name]
     source = params.sources[entry.source]
-    choices = entry.model_dump(exclude={"source"}) | {"size": entry.size or source.size}
+    choices = entry.model_copy(update={"size": entry.size or source.size}).model_dump(exclude={"source"})
     dataset = select_dataset(paths.RAW / name, source.classes, **choices)
     write_dataset(dataset, paths.dataset(name))
     print(

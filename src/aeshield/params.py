@@ -112,6 +112,10 @@ class Sweep(_Section):
     datasets: Distinct[str]
     bottlenecks: Distinct[Count]
 
+    @property
+    def defenses(self) -> list[str]:
+        return [f"dae_hidden_k{bottleneck}" for bottleneck in self.bottlenecks]
+
 
 class Study1(_Section):
     attacks: Annotated[dict[Name, AttackRecipe], Field(min_length=1)]
@@ -160,6 +164,13 @@ class Transfer(_Section):
     attack: AttackRecipe
 
 
+class Report(_Section):
+    eps: Positive
+    study1_attack: str
+    study2_attack: str
+    defenses: Distinct[str]
+
+
 class Params(_Section):
     seeds: Annotated[Distinct[Index], Field(min_length=1)]
     threads: Count
@@ -171,6 +182,7 @@ class Params(_Section):
     adaptive: Sample
     certificates: Sample
     transfer: Transfer
+    report: Report
     sources: dict[Name, Source]
 
     @property
@@ -182,7 +194,7 @@ class Params(_Section):
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        study1, study2 = self.study1, self.study2
+        study1, study2, report = self.study1, self.study2, self.report
         for name, entry in self.datasets.items():
             _require(f"datasets.{name}.source", [entry.source], "sources", self.sources)
             labels = range(len(self.sources[entry.source].classes))
@@ -191,6 +203,12 @@ class Params(_Section):
         _require("study2.reject", ["qae"] if study2.classifiers else [], "study2.purifiers", study2.purifiers)
         _require("study2.mixed.attacks", study2.mixed.attacks, "study2.attacks", study2.attacks)
         _require("transfer.models", self.transfer.models, "networks and study2.classifiers", self.classifiers)
+        _require("report.eps", [report.eps], "adaptive.eps", self.adaptive.eps)
+        for key, study, attack in (("study1", study1, report.study1_attack), ("study2", study2, report.study2_attack)):
+            _require(f"report.{key}_attack", [attack], f"{key}.attacks", study.attacks)
+            _require("report.eps", [report.eps], f"{key}.attacks.{attack}.eps", study.attacks[attack].eps)
+        defenses = [*STUDY1_DEFENSES, *study1.sweep.defenses, "qae_plus", *study2.purifiers, *study2.controls]
+        _require("report.defenses", report.defenses, "the defenses", defenses)
         if study1.sweep.bottlenecks:
             _require("study1.sweep.datasets", study1.sweep.datasets, "datasets", self.datasets)
         return self

@@ -1,6 +1,5 @@
 """One dataset and one seed: the files that a stage reads and writes."""
 
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,7 +20,7 @@ class Run:
     def __init__(self, params: Params, dataset: str, seed: int) -> None:
         self.params, self.dataset, self.seed = params, dataset, seed
         self.inputs: list[Path] = []  # every file read so far
-        self.scratch: list[Path] = []  # folders to remove once the stage has written its outputs
+        self.scratch: list[Path] = []  # folders to remove once the stage has succeeded
         self.classes = read_classes(paths.dataset(dataset))
 
     def split(self, name: str, image_shape: Shape | None = None) -> Split:
@@ -57,12 +56,11 @@ class Run:
 def run_seeded_stage(main: Callable[..., None]) -> None:
     """Call `main` with the run that the command line's first two words name, and the other words."""
 
-    def start(params: Params, dataset: str, seed: str, *words: str) -> None:
+    def start(params: Params, dataset: str, seed: str, *words: str) -> list[Path]:
         torch.set_num_threads(params.threads)
         set_backend(params.backend)
         run = Run(params, dataset, int(seed))
         main(run, *words)
-        for folder in run.scratch:
-            shutil.rmtree(folder, ignore_errors=True)
+        return run.scratch
 
     run_stage(start)

@@ -1,5 +1,6 @@
 """Start a stage, and end it with a result that its parameters and code really produced, or with a clear error."""
 
+import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -10,14 +11,16 @@ from stages import STARTED
 from stages.common import paths
 
 
-def run_stage(main: Callable[..., None]) -> None:
-    """Call `main` with the parameters and the command line's words."""
+def run_stage(main: Callable[..., list[Path] | None]) -> None:
+    """Call `main` with the parameters and the command line's words. It may return folders to remove on success."""
     try:
         params = load_params(paths.PARAMS)
-        main(params, *sys.argv[1:])
+        scratch = main(params, *sys.argv[1:])
         _refuse_edits(params)
     except (ValueError, FloatingPointError, OSError) as error:
         sys.exit(f"\nError: {error}\n")
+    for folder in scratch or []:
+        shutil.rmtree(folder, ignore_errors=True)
     with paths.STAGE_TIMES.open("a") as log:
         print(Path(sys.argv[0]).stem, " ".join(sys.argv[1:]), f"{time.time() - STARTED:.1f}", sep=",", file=log)
 

@@ -10,7 +10,7 @@ _PAGE = """<!DOCTYPE html>
 <head>
 <meta charset="utf-8">
 <title>aeshield plots</title>
-<style>body { font-family: sans-serif; margin: 24px; } body > div { margin: 0 24px 32px 0; vertical-align: top; }</style>
+<style>body { font-family: sans-serif; } body > div { margin: 16px; }</style>
 <script>(function () { SCRIPTS })();</script>
 </head>
 <body>
@@ -24,7 +24,7 @@ def install_page(project: Path) -> None:
     """Write the page into `.dvc/tmp`, and point this checkout's local DVC settings at it."""
     page = project / ".dvc/tmp/page.html"
     page.parent.mkdir(exist_ok=True)
-    page.write_text(_PAGE.replace("SCRIPTS", vl_convert.javascript_bundle(vl_version="5.21")), encoding="utf-8")
+    page.write_text(_PAGE.replace("SCRIPTS", vl_convert.javascript_bundle(snippet=None, vl_version="5.21")), encoding="utf-8")
     subprocess.run(["dvc", "config", "--local", "plots.html_template", "tmp/page.html"], cwd=project, check=True)
 
 

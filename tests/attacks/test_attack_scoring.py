@@ -13,7 +13,7 @@ from toy_models import TwoClassLinear, network, own_labels, rejecting
 
 from aeshield.attacks import APGD, FGSM, PGD
 from aeshield.core.budget import Budget
-from aeshield.core.outcome import wilson_interval
+from aeshield.core.intervals import wilson_interval
 from aeshield.core.verdict import Verdict
 from aeshield.evaluation import evaluate, generate, risk_coverage_curve, roc_curve, score
 from aeshield.evaluation.goals import Goal

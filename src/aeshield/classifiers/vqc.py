@@ -4,7 +4,7 @@ import math
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveInt, validate_call
+from pydantic import Field, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
 from aeshield.quantum.linear import times_constant
@@ -26,6 +26,7 @@ class VQC(CircuitModel):
         n_classes: PositiveInt,
         image_shape: ImageShape | None = None,
         ranges: Ranges = None,
+        init_range: PositiveFloat = math.tau,
         logit_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0,
     ) -> None:
         """Give `n_qubits`, `image_shape` or both. `ranges` are the CNOTs' reaches, by default PennyLane's."""
@@ -35,6 +36,7 @@ class VQC(CircuitModel):
             n_classes=n_classes,
             image_shape=image_shape,
             ranges=ranges,
+            init_range=init_range,
             logit_scale=logit_scale,
         )
         if n_classes > self.n_qubits:

@@ -28,8 +28,10 @@ def load(path: str | Path) -> Model:
     return model.eval().requires_grad_(False)
 
 
-def _describe(model: Model) -> dict[str, Any]:
-    parts = {name: _describe(value) for name, value in model.config.items() if isinstance(value, Model)}
+def _describe(model: torch.nn.Module) -> dict[str, Any]:
+    if not (isinstance(model, Model) and type(model).__module__.startswith("aeshield.")):
+        raise ValueError(f"Only aeshield's own models can be saved, since a file holds no code. Got {type(model)}.")
+    parts = {name: _describe(value) for name, value in model.config.items() if isinstance(value, torch.nn.Module)}
     options = {name: value for name, value in model.config.items() if name not in parts}
     return {"kind": model.kind, "options": options, "parts": parts}
 

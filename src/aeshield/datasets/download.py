@@ -29,7 +29,8 @@ def download(
         return str(target)
     failures = []
     target.parent.mkdir(parents=True, exist_ok=True)
-    for kind, address in sources:
+    by_hand = [("folder", str(target))] if target.is_dir() else []
+    for kind, address in [*by_hand, *sources]:
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory(dir=target.parent) as verified:
             try:
                 folder = _FETCHERS[kind](address, checksums, Path(scratch), timeout)
@@ -43,7 +44,7 @@ def download(
             for name in checksums:
                 Path(verified, name).replace(target / name)
             return f"{kind} {address}"
-    advice = f"To supply them by hand, put {', '.join(checksums)} in {target}, uncompressed."
+    advice = f"To supply them by hand, put {', '.join(checksums)} in {target}, as they are or gzipped."
     raise ValueError("\n".join(["No source gave the right files.", *failures, advice]))
 
 

@@ -1,8 +1,9 @@
 """The quantum autoencoder."""
 
 import math
+from typing import Literal
 
-from pydantic import PositiveInt, validate_call
+from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
 from aeshield.quantum.circuit import adjoint_weights
@@ -25,24 +26,37 @@ class QAE(CircuitModel):
         n_trash: PositiveInt = 1,
         image_shape: ImageShape | None = None,
         ranges: Ranges = None,
+        init_range: PositiveFloat = math.tau,
+        output: Literal["amplitudes", "probabilities"] = "amplitudes",
     ) -> None:
         """Give `n_qubits`, `image_shape` or both. `ranges` are the CNOTs' reaches, by default neighbours."""
         ranges = [1] * n_layers if ranges is None else ranges
-        super().__init__(n_qubits=n_qubits, n_layers=n_layers, n_trash=n_trash, image_shape=image_shape, ranges=ranges)
+        super().__init__(
+            n_qubits=n_qubits,
+            n_layers=n_layers,
+            n_trash=n_trash,
+            image_shape=image_shape,
+            ranges=ranges,
+            init_range=init_range,
+            output=output,
+        )
         if n_trash > self.n_qubits:
             raise ValueError(f"n_trash is at most n_qubits={self.n_qubits}, got {n_trash}.")
-        self.n_trash = n_trash
+        self.n_trash, self.output = n_trash, output
         self._decoder = Simulator(self.circuit.adjoint())
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Map images (batch, ...) to their reconstructions, in the same shape, and their trash fidelities (batch,).
 
-        A reconstruction is the square root of the decoded probabilities. It has unit norm, less what falls on padding.
+        A reconstruction is the square root of the decoded probabilities, of unit norm less what falls on padding.
+        With `output="probabilities"` it is those probabilities themselves.
         """
         code = self.final_state(images)
         decoded = self._decoder(self._reset_trash(code), adjoint_weights(self.weights))
         mixture = probabilities(decoded.view(len(images), 2 * 2**self.n_trash, 2**self.n_qubits))
-        pixels = mixture[:, : math.prod(images.shape[1:])].clamp_min(_LEAST_PROBABILITY).sqrt()
+        pixels = mixture[:, : math.prod(images.shape[1:])]
+        if self.output == "amplitudes":
+            pixels = pixels.clamp_min(_LEAST_PROBABILITY).sqrt()
         return pixels.view(images.shape), self._fidelity(code)
 
     def trash_fidelity(self, images: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ def threshold_for_rate(clean: Signals, rate: float) -> float:
     """Return the highest threshold that rejects at most the fraction `rate` of these images."""
     if not 0 <= rate < 1:
         raise ValueError(f"rate must be a fraction in [0, 1), got {rate}.")
-    return clean.confidence.sort().values[int(rate * len(clean.fidelity))].item()
+    return clean.confidence.sort().values[int(round(rate * len(clean.fidelity), 6))].item()
 
 
 def _signals(defense: Defense, images: Tensor) -> Signals:

@@ -1,6 +1,5 @@
 """What the quantum classifier and the quantum autoencoder share."""
 
-import math
 from typing import Any
 
 import torch
@@ -17,16 +16,30 @@ Ranges = int | list[int] | None
 
 
 class CircuitModel(Model):
-    """Amplitude embedding, then strongly entangling layers with `weights` (layers, qubits, 3)."""
+    """Amplitude embedding, then strongly entangling layers with `weights` (layers, qubits, 3) from U(0, init_range)."""
 
     def __init__(
-        self, *, n_qubits: int | None, n_layers: int, image_shape: ImageShape | None, ranges: Ranges, **config: Any
+        self,
+        *,
+        n_qubits: int | None,
+        n_layers: int,
+        image_shape: ImageShape | None,
+        ranges: Ranges,
+        init_range: float,
+        **config: Any,
     ) -> None:
         n_qubits, image_shape = fit_register(n_qubits, image_shape)
-        super().__init__(n_qubits=n_qubits, n_layers=n_layers, image_shape=image_shape, ranges=ranges, **config)
+        super().__init__(
+            n_qubits=n_qubits,
+            n_layers=n_layers,
+            image_shape=image_shape,
+            ranges=ranges,
+            init_range=init_range,
+            **config,
+        )
         self.n_qubits, self.n_layers = n_qubits, n_layers
         self.circuit = strongly_entangling(n_qubits, n_layers, ranges)
-        self.weights = nn.Parameter(2 * math.pi * torch.rand(n_layers, n_qubits, 3))
+        self.weights = nn.Parameter(init_range * torch.rand(n_layers, n_qubits, 3))
         self._simulator = Simulator(self.circuit)
 
     def final_state(self, images: Tensor) -> Tensor:

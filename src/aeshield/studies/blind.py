@@ -58,7 +58,7 @@ def score_blind(
                 record(names, images, **key, eps=eps)
                 if mixed:
                     mixed.offer(attack, eps, images)
-                if source == classifier and attack == next(iter(attacks)) and eps == recipe.eps[len(recipe.eps) // 2]:
+                if source == classifier and eps == recipe.eps[len(recipe.eps) // 2]:
                     _record_examples(records, defenses, clean.images, images, attack=attack, eps=eps)
     if mixed:
         norm = attacks[params.study2.mixed.attacks[0]].norm

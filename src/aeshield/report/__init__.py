@@ -1,0 +1,1 @@
+"""Tables, headline figures and plots, from what the scoring stages recorded."""

@@ -1,0 +1,101 @@
+"""Matplotlib figures of curves, counts and rates."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from aeshield.report.charts import EPS, Chart
+from aeshield.report.tables import COUNTS, over_seeds
+
+_COLOURS = colormaps["tab10"]
+_ATTACKERS = {
+    "none": ("no attack", "#9aa0a6"),
+    "blind": ("attacker does not know the defense", "#1f77b4"),
+    "informed": ("attacker knows the defense", "#d62728"),
+}
+_OUTCOME_COLOURS = ["#2a9d8f", "#a8dadc", "#d62728", "#f4c27a"]
+
+
+def panels(n_rows: int, n_columns: int, title: str, *, size: tuple[float, float], **options: Any) -> tuple[Figure, Any]:
+    """Return a figure and its (rows, columns) axes, each about `size` inches."""
+    figure = Figure(figsize=(max(size[0] * n_columns + 1, 7), size[1] * n_rows + 1.2), layout="constrained")
+    figure.suptitle(title)
+    axes = figure.subplots(n_rows, n_columns, squeeze=False, **options)
+    for panel in axes.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def draw_chart(chart: Chart) -> Figure:
+    rows, columns, lines = (list(chart.points[name].unique()) for name in ("row", "column", "line"))
+    figure, axes = panels(len(rows), len(columns), chart.title, size=(3.6, 2.8), sharex="col", sharey=True)
+    handles = {}
+    for (row, column, line), points in chart.points.groupby(["row", "column", "line"], sort=False):
+        panel, colour = axes[rows.index(row), columns.index(column)], _COLOURS(lines.index(line) % 10)
+        marker = "." if len(points) < 15 else ""
+        (handles[line],) = panel.plot(points.x, points.y, color=colour, marker=marker)
+        panel.fill_between(points.x, points.low, points.high, color=colour, alpha=0.12, linewidth=0)
+        panel.set_title("\n".join(filter(None, [row, column])), fontsize=10)
+        panel.grid(alpha=0.25)
+    for panel in axes[-1]:
+        panel.set_xlabel(chart.x_label)
+    for panel in axes[:, 0]:
+        panel.set_ylabel(chart.y_label)
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=min(len(lines), 4), frameon=False)
+    return figure
+
+
+def draw_headline(headline: pd.DataFrame) -> Figure:
+    datasets = headline.groupby("dataset", sort=False)
+    names = headline.classifier + (" + " + headline.defense).where(headline.defense != "none", "")
+    systems = list(names.unique())
+    title = f"How each defense holds at {EPS} = {headline.eps.max():g}, with 95% intervals"
+    figure, axes = panels(1, len(datasets), title, size=(4.6, 0.3 * len(systems) + 0.4), sharey=True)
+    for panel, (dataset, table) in zip(axes[0], datasets, strict=True):
+        for attacker, rows in table.groupby("attacker", sort=False):
+            label, colour = _ATTACKERS[attacker]
+            errors = np.abs([rows.accuracy - rows.low, rows.high - rows.accuracy])
+            places = names[rows.index].map(systems.index)
+            panel.errorbar(rows.accuracy, places, xerr=errors, fmt="o", color=colour, capsize=2, label=label)
+        panel.set(title=dataset, xlabel="correct and accepted (%)", xlim=(-3, 103), ylim=(len(systems) - 0.5, -0.5))
+        panel.set_yticks(range(len(systems)), systems)
+        panel.grid(alpha=0.25)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def draw_outcomes(rates: pd.DataFrame) -> Figure:
+    """Stack the four counts of rows that have an `attacker`."""
+    systems = rates.groupby(["dataset", "classifier"], sort=False)
+    figure, axes = panels(len(systems), 2, "What becomes of each image under qae_plus", size=(4.4, 2.5), sharey=True)
+    for row, ((dataset, classifier), table) in zip(axes, systems, strict=True):
+        for panel, ((attacker, attack), rows) in zip(row, table.groupby(["attacker", "attack"]), strict=True):
+            counts = rows.groupby("eps")[COUNTS].sum()
+            shares = 100 * counts.div(counts.sum(axis=1), axis=0).rename(index="{:g}".format)
+            shares.plot.bar(ax=panel, stacked=True, color=_OUTCOME_COLOURS, legend=False, rot=0, width=0.8)
+            panel.set(xlabel=EPS, ylabel="images (%)")
+            panel.set_title(f"{dataset} · {classifier} · {attack}\n{_ATTACKERS[attacker][0]}", fontsize=10)
+    labels = [count.replace("_", " and ") for count in COUNTS]
+    figure.legend(axes[0, 0].containers, labels, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def draw_transfer(transfer: pd.DataFrame) -> Figure:
+    means = over_seeds(transfer, ["dataset", "eps", "source", "classifier"], "success_rate")
+    sizes = transfer.groupby("classifier", sort=False).parameters.first()
+    title = "Transfer: right answers (%) that the source's examples spoil in the target"
+    figure, axes = panels(means.dataset.nunique(), means.eps.nunique(), title, size=(3.3, 2.8), sharey=True)
+    for panel, ((dataset, eps), table) in zip(axes.flat, means.groupby(["dataset", "eps"], sort=False), strict=True):
+        grid = table.pivot(index="source", columns="classifier", values="mean").loc[sizes.index, sizes.index]
+        panel.imshow(grid, cmap="Reds", vmin=0, vmax=100, aspect="auto")
+        for (row, column), rate in np.ndenumerate(grid):
+            panel.text(column, row, f"{rate:.0f}", ha="center", va="center", color="white" if rate > 60 else "black")
+        panel.set_xticks(range(len(grid)), [f"{name}\n{size:,}" for name, size in sizes.items()])
+        panel.set_yticks(range(len(grid)), grid.index)
+        panel.set(title=f"{dataset}, ε = {eps:g}", xlabel="target, and its parameters")
+    for panel in axes[:, 0]:
+        panel.set_ylabel("source")
+    return figure

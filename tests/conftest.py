@@ -1,0 +1,40 @@
+import gzip
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # the test workers share their cores
+
+SAMPLE = Path(__file__).parent / "data/mnist"
+
+
+@pytest.fixture(scope="session")
+def sample_folder():
+    return SAMPLE
+
+
+@pytest.fixture(scope="session")
+def sample_files():
+    return {path.stem: gzip.decompress(path.read_bytes()) for path in sorted(SAMPLE.glob("*.gz"))}
+
+
+@pytest.fixture(scope="session")
+def sample_checksums(sample_files):
+    return {name: hashlib.sha256(content).hexdigest() for name, content in sample_files.items()}
+
+
+@pytest.fixture(scope="session")
+def raw_sample(tmp_path_factory, sample_files):
+    folder = tmp_path_factory.mktemp("raw")
+    for name, content in sample_files.items():
+        (folder / name).write_bytes(content)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits(raw_sample):
+    from aeshield.datasets.idx import select_dataset
+
+    return select_dataset(raw_sample, list("0123456789"))
