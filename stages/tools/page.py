@@ -24,7 +24,10 @@ def install_page(project: Path) -> None:
     """Write the page into `.dvc/tmp`, and point this checkout's local DVC settings at it."""
     page = project / ".dvc/tmp/page.html"
     page.parent.mkdir(exist_ok=True)
-    page.write_text(_PAGE.replace("SCRIPTS", vl_convert.javascript_bundle(snippet=None, vl_version="5.21")), encoding="utf-8")
+    page.write_text(
+        _PAGE.replace("SCRIPTS", vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", "5.21")),
+        encoding="utf-8",
+    )
     subprocess.run(["dvc", "config", "--local", "plots.html_template", "tmp/page.html"], cwd=project, check=True)
 
 

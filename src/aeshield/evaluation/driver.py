@@ -7,9 +7,10 @@ from typing import cast
 from torch import Tensor
 
 from aeshield.attacks import Attack
-from aeshield.attacks.inputs import frozen, seeded
+from aeshield.attacks.inputs import frozen
 from aeshield.core.budget import Budget, Norm
 from aeshield.core.outcome import Outcome
+from aeshield.core.seeds import seeded
 from aeshield.core.verdict import Predictor
 from aeshield.evaluation import masking
 from aeshield.evaluation.generation import run_attack
@@ -51,7 +52,7 @@ def evaluate(
         )
     attacked = model if source is None else source
     outcomes: dict[float, Outcome] = {}
-    with frozen(model), frozen(attacked), seeded(seed, images.device):
+    with frozen(model), frozen(attacked), seeded(seed, device=images.device):
         goal = aim(attacked, images, labels, targets=targets, draws=draws)
         images, scored = images.detach(), harmless(model, images)
         random = is_random(goal.model, images) or draws > 1
@@ -63,7 +64,7 @@ def evaluate(
 
         for budget in sorted(set(budgets), key=lambda budget: budget.eps):
             # Seeding each budget anew keeps one attack's examples independent of the other budgets asked for.
-            with seeded(seed, images.device):
+            with seeded(seed, device=images.device):
                 examples = suite.run(budget) if suite else run_attack(cast(Attack, attack), goal, images, budget)
                 outcome = score(scored, examples, labels, eps=budget.eps)
             warnings = outcome.warnings

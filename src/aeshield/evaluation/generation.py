@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from aeshield.attacks.attack import Attack
-from aeshield.attacks.inputs import frozen, seeded
+from aeshield.attacks.inputs import frozen
 from aeshield.attacks.objective import all_gradients, read_all, row_batches
 from aeshield.core.budget import Budget
+from aeshield.core.seeds import seeded
 from aeshield.core.verdict import Predictor, judge
 from aeshield.evaluation.goals import Goal
 from aeshield.evaluation.threat import aim
@@ -24,13 +25,13 @@ def generate(
     seed: int = 0,
 ) -> Tensor:
     """Return the attack's example for each of images (batch, …) in [0, 1]. The options are those of `evaluate`."""
-    with frozen(model), seeded(seed, images.device):
+    with frozen(model), seeded(seed, device=images.device):
         return run_attack(attack, aim(model, images, labels, targets=targets, draws=draws), images.detach(), budget)
 
 
 def gradient_signs(model: Predictor, images: Tensor, labels: Tensor) -> Tensor:
     """Return the int8 signs from which `budget.project(images + eps * signs, around=images)` is L∞ FGSM at any eps."""
-    with frozen(model), seeded(0, images.device):
+    with frozen(model), seeded(0, device=images.device):
         objective = aim(model, images, labels).fooling("cross_entropy")
         return torch.cat([gradient.sign().to(torch.int8) for gradient in all_gradients(objective, images)])
 

@@ -81,10 +81,9 @@ def _confidence(table: pd.DataFrame) -> Chart:
 def _over_threshold(table: pd.DataFrame, x: str, y: str) -> Chart:
     """Curves of different seeds have different points, so these are the first seed's."""
     table = table[table.seed == table.seed.min()].dropna(subset=[x, y])
-    blind = table.attack.map({"none": "clean", "mixed": "mixed set (blind)"})
-    line = blind.where(table.threat != "adaptive", table.eps.map("informed, ε = {}".format))
+    line = table.attack.map({"none": "clean images", "mixed": "mixed set"})
     points = table.assign(row="", column=_panel(table), line=line, x=100 * table[x], y=100 * table[y])
-    title = "qae_plus at other thresholds.\nThe informed attacker aimed at the calibrated one"
+    title = f"qae_plus at every threshold: {BLIND}"
     return Chart(points.assign(low=points.y, high=points.y)[[*_POINT, "y", "low", "high"]], title, y, x)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from aeshield.core.budget import Norm
 from aeshield.core.model import Model
 from aeshield.datasets.store import Split
-from aeshield.defenses.reject import Reject
 from aeshield.evaluation import evaluate
 from aeshield.studies.records import Records
 
@@ -19,5 +18,3 @@ def score_informed(
     key = {"defense": defense, "threat": "adaptive", "source": source, "attack": "strong", "norm": norm}
     for outcome in evaluate(model, sample.images, sample.labels, [0, *eps], norm=norm, seed=seed):
         records.add_outcome(outcome, **key)
-        if isinstance(model, Reject) and outcome.eps > 0:
-            records.add_threshold_curves(outcome, **key, eps=outcome.eps)
