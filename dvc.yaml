@@ -30,7 +30,8 @@ stages:
         - stages/common
         - src/aeshield/core
         - src/aeshield/params.py
-        - src/aeshield/datasets
+        - src/aeshield/datasets/idx.py
+        - src/aeshield/datasets/store.py
         - data/raw/${key}
       params: ["datasets.${key}", "sources.${item.source}.size", "sources.${item.source}.classes"]
       outs: ["data/datasets/${key}.safetensors"]
@@ -141,7 +142,7 @@ stages:
       - src/aeshield/params.py
       - src/aeshield/datasets/store.py
       - src/aeshield/training
-      - src/aeshield/defenses
+      - src/aeshield/defenses/autoencoder.py
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
@@ -163,7 +164,8 @@ stages:
       - src/aeshield/params.py
       - src/aeshield/datasets/store.py
       - src/aeshield/training
-      - src/aeshield/defenses
+      - src/aeshield/defenses/autoencoder.py
+      - src/aeshield/defenses/pca.py
       - data/datasets/${item.dataset}.safetensors
     params: [threads, "study1.${item.name}"]
     outs:
@@ -182,8 +184,10 @@ stages:
       - src/aeshield/params.py
       - src/aeshield/datasets/store.py
       - src/aeshield/training
-      - src/aeshield/classifiers
-      - src/aeshield/defenses
+      - src/aeshield/classifiers/mlp.py
+      - src/aeshield/defenses/autoencoder.py
+      - src/aeshield/defenses/defense.py
+      - src/aeshield/defenses/encoder.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/dae.safetensors
     params: [threads, study1.code_classifier]
@@ -204,8 +208,11 @@ stages:
       - src/aeshield/params.py
       - src/aeshield/datasets/store.py
       - src/aeshield/training
-      - src/aeshield/classifiers
-      - src/aeshield/defenses
+      - src/aeshield/classifiers/mlp.py
+      - src/aeshield/defenses/autoencoder.py
+      - src/aeshield/defenses/defense.py
+      - src/aeshield/defenses/encoder.py
+      - src/aeshield/defenses/pca.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
     params: [threads, study1.code_classifier]
@@ -261,7 +268,7 @@ stages:
       - data/models/${item.dataset}/${item.seed}/substitute_retrain.safetensors
     params: [threads, "study1.attacks.${item.attack}"]
     outs:
-      - data/adversarial/${item.dataset}/${item.seed}/mlp/${item.attack}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/mlp/${item.attack}
 
   evaluate_mlp:
     matrix:
@@ -336,7 +343,7 @@ stages:
       - src/aeshield/params.py
       - src/aeshield/datasets/store.py
       - src/aeshield/training
-      - src/aeshield/defenses
+      - src/aeshield/defenses/autoencoder.py
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
@@ -358,8 +365,10 @@ stages:
       - src/aeshield/params.py
       - src/aeshield/datasets/store.py
       - src/aeshield/training
-      - src/aeshield/classifiers
-      - src/aeshield/defenses
+      - src/aeshield/classifiers/mlp.py
+      - src/aeshield/defenses/autoencoder.py
+      - src/aeshield/defenses/defense.py
+      - src/aeshield/defenses/encoder.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/dae_k${item.k}.safetensors
     params: [threads, study1.code_classifier]
@@ -508,7 +517,7 @@ stages:
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
     params: [threads, backend, "study2.attacks.${item.attack}"]
     outs:
-      - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}/${item.attack}.safetensors
+      - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}/${item.attack}
 
   evaluate_baselines:
     matrix:
@@ -684,7 +693,7 @@ stages:
       - src/aeshield/certificates
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
-    params: [threads, backend, certificates]
+    params: [threads, backend, certificates, adaptive]
     outs:
       - data/scores/${item.dataset}/${item.seed}/certified/${item.classifier}.json
 

@@ -8,7 +8,7 @@ def main(run: Run) -> None:
     for name in ("mlp", "substitute"):
         model = run.load(name)
         signs = make_signs(model, run.split("train", model.image_shape), run.params.study1.noise.labels)
-        run.write_sets("train", name, {name: signs})
+        run.write_set("train", name, signs)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Certify a quantum classifier, and attack the same images in L2, so that the two curves enclose the truth."""
+"""Certify a quantum classifier, on the images that the strong suite attacks: here in L2, and in L∞ elsewhere."""
 
 import numpy as np
 
@@ -7,19 +7,20 @@ from aeshield.studies.informed import score_informed
 from aeshield.studies.records import Records
 from stages.common.run import Run, run_seeded_stage
 
-_CURVE_POINTS = 41
+_CURVE_POINTS = 61
 
 
 def main(run: Run, classifier: str) -> None:
-    settings = run.params.certificates
+    samples = {"l2": run.params.certificates, "linf": run.params.adaptive}
     model = run.load(classifier)
-    sample = run.split("test", model.image_shape)[: settings.n_images]
+    test = run.split("test", model.image_shape)[: max(sample.n_images for sample in samples.values())]
     records = Records(dataset=run.dataset, seed=run.seed, classifier=classifier)
-    score_informed(records, "none", model, sample, settings.eps, norm="l2", seed=run.seed)
-    certificate = certify(model, sample.images, sample.labels)
-    for norm, radii, largest in (("l2", certificate.l2, max(settings.eps)), ("linf", certificate.linf, 0.1)):
-        for eps in np.linspace(0, largest, _CURVE_POINTS).round(6).tolist():
-            records.add("certified", norm=norm, eps=eps, certified=int((radii > eps).sum()), total=len(sample))
+    score_informed(records, "none", model, test[: samples["l2"].n_images], samples["l2"].eps, norm="l2", seed=run.seed)
+    certificate = certify(model, test.images, test.labels)
+    for norm, sample in samples.items():
+        radii = getattr(certificate, norm)[: sample.n_images]
+        for eps in np.linspace(0, max(sample.eps), _CURVE_POINTS).round(6).tolist():
+            records.add("certified", norm=norm, eps=eps, certified=int((radii > eps).sum()), total=len(radii))
     records.write(run.scores("certified", classifier))
 
 

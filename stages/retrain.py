@@ -12,7 +12,7 @@ def main(run: Run) -> None:
     for name in ("mlp", "substitute"):
         model = run.load(name)
         clean = run.split("train", model.image_shape)
-        inputs = noisy_training_set(clean.images, run.read_set("train", name, name), study.noise.eps)
+        inputs = noisy_training_set(clean.images, run.read_set("train", name), study.noise.eps)
         thaw = partial(model.requires_grad_, True)
         run.save(
             train_from(thaw, run, f"{name}_retrain", study.retrain, inputs, clean.labels.repeat(2)), f"{name}_retrain"

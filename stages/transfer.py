@@ -9,7 +9,7 @@ def main(run: Run, target: str) -> None:
     settings = run.params.transfer
     model = run.load(target)
     sample = run.split("test", model.image_shape)[: settings.n_images]
-    sets = {source: run.read_set("transfer", source, source) for source in settings.models}
+    sets = {source: run.read_set("transfer", source) for source in settings.models}
     records = Records(dataset=run.dataset, seed=run.seed, classifier=target)
     score_transfer(records, model, sample, sets, settings.attack)
     records.write(run.scores("transfer", target))

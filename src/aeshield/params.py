@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from aeshield.core.runtime import Backend
 
 STUDY1_DEFENSES = ("none", "dae_hidden", "dae_output", "cascade", "ae", "pca", "retrain")
+_STUDY1_KINDS = {"dae": "autoencoder", "ae": "autoencoder", "pca": "pca", "code_classifier": "mlp"}
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -33,6 +34,7 @@ Distinct = Annotated[list[T], AfterValidator(_distinct)]
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 Count = Annotated[int, Field(ge=1)]
 Index = Annotated[int, Field(ge=0)]
+Size = Annotated[int, Field(ge=2, le=64)]  # the side of an image; certificates take at most 64 × 64 pixels
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Eps = Annotated[Distinct[Positive], Field(min_length=1), BeforeValidator(_expand_grid), AfterValidator(sorted)]
@@ -43,7 +45,7 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-class _Kind(_Section):
+class Kind(_Section):
     model_config = ConfigDict(extra="allow")
     kind: str
 
@@ -59,7 +61,7 @@ class _Grid(_Section):
 
 
 class Source(_Section):
-    size: Count
+    size: Size
     classes: Distinct[str]
     places: list[dict[Literal["folder", "url", "npm", "apt"], str]] = Field(alias="from")
     sha256: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str]
@@ -68,7 +70,7 @@ class Source(_Section):
 class DatasetEntry(_Section):
     source: str
     classes: Annotated[Distinct[Index], Field(min_length=2)] | None = None
-    size: Annotated[int, Field(ge=2, le=128)] | None = None
+    size: Size | None = None
     n_train: Count | None = None
     n_test: Count | None = None
     validation_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
@@ -85,7 +87,7 @@ class TrainingFromScratch(Training):
     starts: Count = 1
 
 
-class Recipe(_Kind):
+class Recipe(Kind):
     size: Literal["dataset", "power_of_two"] = "dataset"
     train: TrainingFromScratch | None = None
 
@@ -97,7 +99,7 @@ class Recipe(_Kind):
         return channels, 1 << (height - 1).bit_length(), 1 << (width - 1).bit_length()
 
 
-class AttackRecipe(_Kind):
+class AttackRecipe(Kind):
     eps: Eps
     norm: Literal["linf", "l2"] = "linf"
     labels: Labels = "given"
@@ -147,7 +149,7 @@ class Mixed(_Section):
 class Study2(_Section):
     classifiers: dict[Name, Recipe]
     purifiers: dict[Name, Recipe]
-    controls: dict[Name, _Kind]
+    controls: dict[Name, Kind]
     reject: RejectRule
     attacks: Annotated[dict[Name, AttackRecipe], Field(min_length=1)]
     mixed: Mixed
@@ -211,6 +213,27 @@ class Params(_Section):
         _require("report.defenses", report.defenses, "the defenses", defenses)
         if study1.sweep.bottlenecks:
             _require("study1.sweep.datasets", study1.sweep.datasets, "datasets", self.datasets)
+        return self
+
+    @model_validator(mode="after")
+    def _check_kinds(self) -> Self:
+        """Each stage of `dvc.yaml` lists the code of certain kinds, and the report compares like with like."""
+        study1, study2, report = self.study1, self.study2, self.report
+        kinds = [(f"study1.{name}", getattr(study1, name), kind) for name, kind in _STUDY1_KINDS.items()]
+        kinds += [(f"study2.classifiers.{name}", recipe, "vqc") for name, recipe in study2.classifiers.items()]
+        kinds += [("study2.purifiers.qae", recipe, "qae") for name, recipe in study2.purifiers.items() if name == "qae"]
+        for key, recipe, kind in kinds:
+            if recipe.kind != kind:
+                raise ValueError(f"{key}.kind must be {kind}, got {recipe.kind}")
+        for name, recipe in self.networks.items():
+            if recipe.kind == "vqc":
+                raise ValueError(f"networks.{name} is of kind vqc, so it belongs in study2.classifiers")
+        if study1.code_classifier.size != "dataset":
+            raise ValueError("study1.code_classifier.size must go, since a code cannot be resized")
+        if {study1.attacks[report.study1_attack].norm, study2.attacks[report.study2_attack].norm} != {"linf"}:
+            raise ValueError("report's attacks must have the norm linf, as the informed attacker has")
+        if len({study2.attacks[name].norm for name in study2.mixed.attacks}) > 1:
+            raise ValueError("study2.mixed.attacks must share one norm")
         return self
 
     @model_validator(mode="after")

@@ -19,8 +19,8 @@ def model(dataset: str, seed: int, name: str) -> Path:
     return Path("data/models", dataset, str(seed), f"{name}.safetensors")
 
 
-def adversarial(dataset: str, seed: int, group: str, name: str) -> Path:
-    return Path("data/adversarial", dataset, str(seed), group, f"{name}.safetensors")
+def adversarial(dataset: str, seed: int, group: str, source: str) -> Path:
+    return Path("data/adversarial", dataset, str(seed), group, f"{source}.safetensors")
 
 
 def scores(dataset: str, seed: int, group: str, name: str) -> Path:

@@ -38,12 +38,13 @@ class Run:
     def save(self, model: Model, name: str) -> None:
         save(model, paths.model(self.dataset, self.seed, name), classes=self.classes)
 
-    def read_set(self, group: str, name: str, source: str) -> Tensor:
-        tensors, _ = read_tensors(self._input(paths.adversarial(self.dataset, self.seed, group, name)))
-        return tensors[source]
+    def read_set(self, group: str, source: str) -> Tensor:
+        """Read an adversarial set. Its group is `train`, `transfer` or `<classifier>/<attack>`."""
+        tensors, _ = read_tensors(self._input(paths.adversarial(self.dataset, self.seed, group, source)))
+        return tensors["set"]
 
-    def write_sets(self, group: str, name: str, by_source: dict[str, Tensor]) -> None:
-        write_tensors(paths.adversarial(self.dataset, self.seed, group, name), by_source, {})
+    def write_set(self, group: str, source: str, stored: Tensor) -> None:
+        write_tensors(paths.adversarial(self.dataset, self.seed, group, source), {"set": stored}, {})
 
     def scores(self, group: str, name: str) -> Path:
         return paths.scores(self.dataset, self.seed, group, name)

@@ -72,6 +72,13 @@ def test_every_key_is_refused_by_name_when_misspelt(check):
         ("study2.attacks.cw", {"kind": "carlini_wagner", "eps": [1]}, r"study2\.attacks\.cw: .*L2"),
         ("study2.attacks.pgd_unclipped", None, r"study2\.mixed\.attacks needs pgd_unclipped"),
         ("transfer.models", ["mlp", "cnn"], r"transfer\.models: these models need one `size`"),
+        ("study2.controls.net", {"kind": "mlp"}, r"study2\.controls\.net: .*no purifier"),
+        ("study2.controls.axes", {"kind": "pca"}, r"study2\.controls\.axes: .*must be fitted"),
+        ("study1.code_classifier.kind", "vqc", r"study1\.code_classifier\.kind must be mlp"),
+        ("study2.purifiers.qae.kind", "cae", r"study2\.purifiers\.qae\.kind must be qae"),
+        ("study1.attacks.fgsm.norm", "l2", "report's attacks"),
+        ("study2.attacks.pgd_unclipped.norm", "l2", r"study2\.mixed\.attacks must share"),
+        ("datasets.mnist.size", 65, r"datasets\.mnist\.size"),
         ("report.eps", 0.15, r"report\.eps needs 0\.15"),
     ],
 )

@@ -19,8 +19,9 @@ from ruamel.yaml import YAML
 
 import aeshield
 from aeshield.evaluation import score
-from aeshield.params import STUDY1_DEFENSES, read_yaml
-from aeshield.report.tables import COUNTS, KEY
+from aeshield.params import STUDY1_DEFENSES, load_params, read_yaml
+from aeshield.report.files import write_metrics, write_plots
+from aeshield.report.tables import COUNTS, KEY, join_records
 from stages.tools.preset import copy_project, overlay
 
 HERE = Path(__file__).parent
@@ -131,7 +132,7 @@ def test_a_saved_defense_under_a_plain_fgsm_gives_its_row(project, results, clas
     outcome = score(whole, (data.images + 0.1 * gradient.sign()).clamp(0, 1), data.labels)
     row = results.query("defense == @defense and threat == 'semi_white' and attack == 'fgsm' and eps == 0.1")
     assert row[COUNTS].to_dict("records") == [outcome.counts]
-    assert outcome.accuracy > 0.4
+    assert score(whole, data.images, data.labels).accuracy > 0.5  # twice chance
     assert whole.classes == ["0", "1", "3", "6"]
 
 
@@ -143,6 +144,50 @@ def test_every_stage_lists_the_code_that_it_imports(project):
         files = [Path(file).relative_to(project.folder) for file in log["files"] if not file.endswith("__init__.py")]
         unlisted = [str(file) for file in files if not any(file.is_relative_to(d["path"]) for d in deps[log["cmd"]])]
         assert not unlisted, log["cmd"]
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_examples_run(project, page, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.DOTALL):
+        exec(block, {})
+
+
+def leaves(tree, key=""):
+    if not isinstance(tree, dict):
+        return {key}
+    return {leaf for name, value in tree.items() for leaf in leaves(value, f"{key}{name}.")}
+
+
+def test_every_parameter_makes_some_stage_stale(project):
+    lock = read_yaml(project.folder / "dvc.lock")["stages"].values()
+    listed = {leaf for stage in lock for leaf in leaves(stage.get("params", {}).get("params.yaml", {}))}
+    # Where verified files came from cannot change a result.
+    assert leaves(read_yaml(project.folder / "params.yaml")) - listed == {"sources.mnist.from."}
+
+
+def test_two_seeds_give_means_and_spreads(project, tmp_path):
+    """The second seed is the first with no answer right, so each mean is half, and each sd is 1/√2 of the figure."""
+    tables = join_records(sorted((project.folder / "data/scores").rglob("*.json")))
+    second = {name: table.assign(seed=1) for name, table in tables.items()}
+    attacked = second["results"].eps > 0
+    second["results"].loc[attacked, "wrong_accepted"] += second["results"].correct_accepted
+    second["results"].loc[attacked, "correct_accepted"] = 0
+    tables = {name: pd.concat([tables[name], second[name]], ignore_index=True) for name in tables}
+    for write in (write_metrics, write_plots):
+        write(tables, load_params(project.folder / "params.yaml").report, tmp_path)
+    one, two = (
+        json.loads((folder / "summary.json").read_text())["mnist"]["mlp"]["dae_hidden"]
+        for folder in (project.folder / "metrics", tmp_path)
+    )
+    for name in ("blind", "retained_semi_white"):
+        assert one[name] > 10
+        assert (two[name], two[f"{name}_sd"]) == pytest.approx((one[name] / 2, one[name] / 2**0.5), abs=0.02)
+    curves = pd.read_csv(tmp_path / "study1_retained.csv").query("x > 0")
+    assert (curves.high - curves.y).tolist() == pytest.approx((curves.y * 2**0.5).tolist(), abs=0.001)
 
 
 def scoring(*names):
@@ -171,23 +216,31 @@ RERUNS = [
     ("study1.retrain_gradient", "original", {"evaluate_mlp"}),
     ("study1.sweep.bottlenecks", [2, 4], {stage.replace("4", "2") for stage in SWEEP}),
     ("networks.cnn.channels", [4], {"train_network cnn", "attack_for_transfer cnn", *TRANSFER}),
-    ("adaptive.n_images", 5, {"adaptive_mlp", "adaptive_sweep 4", *(f"adaptive{name}" for name in OF_VQC)}),
+    (
+        "adaptive.n_images",
+        5,
+        {"adaptive_mlp", "adaptive_sweep 4", "certify vqc100", *(f"adaptive{name}" for name in OF_VQC)},
+    ),
     ("certificates.n_images", 5, {"certify vqc100"}),
     ("report.eps", 0.3, set()),
 ]
 
 
-def stale_stages(project):
+@pytest.fixture(scope="module")
+def graph(project):
+    return networkx.DiGraph(re.findall(r'"(.*)" -> "(.*)"', project.run("dvc dag --dot")))
+
+
+def stale_stages(project, graph):
     """Return what `dvc status` finds changed, and all that follows from it. The check's output never changes."""
     changed = set(json.loads(project.run("dvc status --json"))) - {"check"}
-    graph = networkx.DiGraph(re.findall(r'"(.*)" -> "(.*)"', project.run("dvc dag --dot")))
-    return changed.union(*(networkx.descendants(graph, stage) for stage in changed))
+    return changed.union(*(networkx.descendants(graph, stage) for stage in changed & set(graph)))
 
 
 @pytest.mark.parametrize(("key", "value", "stages"), RERUNS, ids=[key for key, _, _ in RERUNS])
-def test_a_changed_key_reruns_exactly_these_stages(project, key, value, stages):
+def test_a_changed_key_reruns_exactly_these_stages(project, graph, key, value, stages):
     with project.edited(key, value):
-        assert kinds(stale_stages(project)) == {*stages, "report"}
+        assert kinds(stale_stages(project, graph)) == {*stages, "report"}
 
 
 @pytest.mark.parametrize(
@@ -198,9 +251,9 @@ def test_a_changed_key_reruns_exactly_these_stages(project, key, value, stages):
         ("study2.classifiers.vqc2", {"kind": "vqc", "n_layers": 2}, "-vqc2"),
     ],
 )
-def test_an_added_entry_leaves_all_that_was_there_cached(project, key, value, mark):
+def test_an_added_entry_leaves_all_that_was_there_cached(project, graph, key, value, mark):
     with project.edited(key, value):
-        assert {stage for stage in stale_stages(project) if mark not in stage} == {"report"}
+        assert {stage for stage in stale_stages(project, graph) if mark not in stage} == {"report"}
 
 
 def test_a_branch_with_another_delta_compares_with_main(project, tmp_path):

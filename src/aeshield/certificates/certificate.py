@@ -13,6 +13,7 @@ from aeshield.certificates.front import split
 from aeshield.core.verdict import Predictor, judge
 
 _BATCH_SIZE = 256
+_MOST_PIXELS = 4096
 # A witness's wrong logit wins by this share of the logits' range, which float32 can still tell from a tie.
 _CLEARANCE = 5e-6
 
@@ -31,6 +32,10 @@ def certify(model: Predictor, images: Tensor, labels: Tensor) -> Certificate:
     """Certify images (batch, …) in [0, 1] for a VQC, alone or behind a linear front end."""
     check_labels(images, labels)
     check_pixels(images)
+    if (n_pixels := images.shape[1:].numel()) > _MOST_PIXELS:
+        raise ValueError(
+            f"certify takes at most {_MOST_PIXELS} pixels, got {n_pixels}: its time grows with their cube."
+        )
     with frozen(model):
         front, forms = split(model, images)
         verdict = judge(model, images)

@@ -72,9 +72,11 @@ def _certified(rates: pd.DataFrame, certified: pd.DataFrame) -> Chart:
 
 def _confidence(table: pd.DataFrame) -> Chart:
     clean, attacked = table[table.attack == "none"], table[table.eps > 0]
-    table = pd.concat([*(clean.assign(attack=attack) for attack in attacked.attack.unique()), attacked])
+    attacks = attacked[["attack", "norm"]].drop_duplicates()
+    table = pd.concat([clean.drop(columns=["attack", "norm"]).merge(attacks, how="cross"), attacked])
     table = table.assign(row=_panel(table), line=table.attack, x=table.eps)
-    table = table.melt(["row", "line", "x"], ["mean_fidelity", "mean_margin"], "column")
+    table = table.melt(["row", "line", "x", "norm"], ["mean_fidelity", "mean_margin"], "signal")
+    table["column"] = table.signal.astype(str) + " · " + table.norm.astype(str)
     return Chart(_spread(table, "value"), f"What the reject option sees: {BLIND}", "mean over the test images")
 
 
@@ -83,7 +85,7 @@ def _over_threshold(table: pd.DataFrame, x: str, y: str) -> Chart:
     table = table[table.seed == table.seed.min()].dropna(subset=[x, y])
     line = table.attack.map({"none": "clean images", "mixed": "mixed set"})
     points = table.assign(row="", column=_panel(table), line=line, x=100 * table[x], y=100 * table[y])
-    title = f"qae_plus at every threshold: {BLIND}"
+    title = f"qae_plus (seed {table.seed.min()}) at every threshold: {BLIND}"
     return Chart(points.assign(low=points.y, high=points.y)[[*_POINT, "y", "low", "high"]], title, y, x)
 
 

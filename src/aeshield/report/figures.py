@@ -53,6 +53,7 @@ def draw_headline(headline: pd.DataFrame) -> Figure:
     names = headline.classifier + (" + " + headline.defense).where(headline.defense != "none", "")
     systems = list(names.unique())
     title = f"How each defense holds at {EPS} = {headline.eps.max():g}, with 95% intervals"
+    title += ".\nA shaded bar is one standard deviation over the seeds" if headline.sd.notna().any() else ""
     figure, axes = panels(1, len(datasets), title, size=(4.6, 0.3 * len(systems) + 0.4), sharey=True)
     for panel, (dataset, table) in zip(axes[0], datasets, strict=True):
         for attacker, rows in table.groupby("attacker", sort=False):
@@ -60,6 +61,7 @@ def draw_headline(headline: pd.DataFrame) -> Figure:
             errors = np.abs([rows.accuracy - rows.low, rows.high - rows.accuracy])
             places = names[rows.index].map(systems.index)
             panel.errorbar(rows.accuracy, places, xerr=errors, fmt="o", color=colour, capsize=2, label=label)
+            panel.hlines(places, rows.accuracy - rows.sd, rows.accuracy + rows.sd, colour, linewidth=11, alpha=0.25)
         panel.set(title=dataset, xlabel="correct and accepted (%)", xlim=(-3, 103), ylim=(len(systems) - 0.5, -0.5))
         panel.set_yticks(range(len(systems)), systems)
         panel.grid(alpha=0.25)

@@ -33,12 +33,13 @@ def summary(rates: pd.DataFrame, settings: Report) -> dict[str, Any]:
     tree: dict[str, Any] = {}
 
     def put(row: Any, classifier: str, **figures: float) -> None:
+        """A figure that is undefined, as the `sd` of one seed is, is left out."""
         leaf = tree.setdefault(row.dataset, {}).setdefault(classifier, {}).setdefault(row.defense, {})
-        leaf.update({name: None if pd.isna(value) else round(value, 2) for name, value in figures.items()})
+        leaf.update({name: round(value, 2) for name, value in figures.items() if pd.notna(value)})
 
     for row in headline(rates[rates.defense.isin(settings.defenses)], settings).itertuples():
         name = "clean" if row.attacker == "none" else row.attacker
-        put(row, row.classifier, **{name: row.accuracy})
+        put(row, row.classifier, **{name: row.accuracy, f"{name}_sd": row.sd})
         if row.attacker != "none":
             put(row, row.classifier, **{f"{name}_ci95": max(row.high - row.accuracy, row.accuracy - row.low)})
         if row.defense == "qae_plus" and row.attacker == "none":
@@ -46,7 +47,7 @@ def summary(rates: pd.DataFrame, settings: Report) -> dict[str, Any]:
         if row.defense == "qae_plus" and row.attacker == "informed":
             put(row, row.classifier, informed_fooled=row.fooled, informed_rejected=row.rejected)
     for row in mean_retained(rates[rates.attack == settings.study1_attack]).itertuples():
-        put(row, "mlp", **{f"retained_{row.threat}": row.mean_retained})
+        put(row, "mlp", **{f"retained_{row.threat}": row.mean_retained, f"retained_{row.threat}_sd": row.sd})
     for row in paper_scores(rates[(rates.attack == "mixed") & (rates.defense == "qae_plus")]).itertuples():
         put(row, row.classifier, mixed_accuracy=row.accuracy, mixed_score=row.score)
     return tree

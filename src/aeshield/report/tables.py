@@ -87,7 +87,8 @@ def paper_scores(rates: pd.DataFrame) -> pd.DataFrame:
     blind = rates[is_blind(rates) & (rates.classifier != "mlp")]
     by = ["dataset", "classifier", "defense", "attack", "eps"]
     means = {column: (column, "mean") for column in [*COUNTS, "accuracy", "score"]}
-    return blind.groupby(by, sort=False, dropna=False).agg(**means, score_sd=("score", "std")).reset_index()
+    spreads = {f"{column}_sd": (column, "std") for column in ("accuracy", "score")}
+    return blind.groupby(by, sort=False, dropna=False).agg(**means, **spreads).reset_index()
 
 
 def _percent(part: pd.Series, whole: pd.Series) -> pd.Series:

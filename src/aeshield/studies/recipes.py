@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 
 import torch
 from pydantic import ValidationError
@@ -9,9 +10,8 @@ from pydantic import ValidationError
 from aeshield.attacks import build_attack
 from aeshield.core.budget import Budget
 from aeshield.core.model import Model, Shape, build
-from aeshield.defenses.encoder import Encoder
 from aeshield.evaluation import generate
-from aeshield.params import AttackRecipe, Params, Recipe, describe_faults
+from aeshield.params import AttackRecipe, Kind, Params, Recipe, describe_faults
 
 
 def check_recipes(params: Params) -> None:
@@ -36,52 +36,37 @@ def _check_attack(recipe: AttackRecipe) -> None:
 
 
 def _check_models(params: Params, dataset: str, shape: Shape, n_classes: int) -> None:
-    def classifier(key: str, recipe: Recipe, shape: Shape) -> Model:
-        with _naming(key, dataset):
-            model = _build(recipe, shape, n_classes)
-            if "n_classes" not in model.config:
-                raise ValueError(f"kind {recipe.kind} is no classifier")
-            return model
-
-    def front(key: str, recipe: Recipe) -> Model:
-        with _naming(key, dataset):
-            model = _build(recipe, shape, n_classes)
-            if "n_classes" in model.config:
-                raise ValueError(f"kind {recipe.kind} is a classifier, which cannot purify or encode")
-            return model
+    def make(section: str, recipes: Mapping[str, Recipe], *, classifies: bool) -> dict[str, Model]:
+        models = {}
+        for name, recipe in recipes.items():
+            with _naming(f"{section}.{name}", dataset):
+                models[name] = _build(recipe, recipe.image_shape(shape), n_classes, classifies=classifies)
+                if bool(list(models[name].parameters())) != (recipe.train is not None):
+                    raise ValueError(
+                        f"kind {recipe.kind} {'has nothing to' if recipe.train else 'needs the key'} `train`"
+                    )
+        return models
 
     study1, study2 = params.study1, params.study2
-    networks = {name: classifier(f"networks.{name}", recipe, shape) for name, recipe in params.networks.items()}
-    circuits = {name: classifier(f"study2.classifiers.{name}", r, shape) for name, r in study2.classifiers.items()}
-    purifiers = {name: front(f"study2.purifiers.{name}", recipe) for name, recipe in study2.purifiers.items()}
-    encoders = {name: front(f"study1.{name}", getattr(study1, name)) for name in ("dae", "ae", "pca")}
-    for bottleneck in study1.sweep.bottlenecks:
-        front("study1.sweep.bottlenecks", study1.dae_of_size(bottleneck))
-    for name, autoencoder in encoders.items():
-        with _naming(f"study1.{name}", dataset), torch.no_grad():
-            _, _, _, bottleneck = Encoder(autoencoder=autoencoder)(torch.zeros(1, *autoencoder.image_shape)).shape
-        classifier("study1.code_classifier", study1.code_classifier, (1, 1, bottleneck))
-    with _naming("study1.code_classifier"):
-        if study1.code_classifier.size != "dataset":
-            raise ValueError("a code cannot be resized: remove `size`")
-    for circuit in circuits.values():
-        for name, control in study2.controls.items():
-            with _naming(f"study2.controls.{name}", dataset):
-                build(control.kind, control.options, image_shape=circuit.image_shape, n_classes=n_classes)
-    for name, recipe in (params.networks | study2.classifiers).items():
-        with _naming(f"networks.{name}" if name in networks else f"study2.classifiers.{name}"):
-            if (recipe.kind == "vqc") != (name in circuits):
-                raise ValueError("classifiers of kind vqc go in study2.classifiers, and all others in networks")
+    networks = make("networks", params.networks, classifies=True)
+    circuits = make("study2.classifiers", study2.classifiers, classifies=True)
+    purifiers = make("study2.purifiers", study2.purifiers, classifies=False)
+    encoders = make("study1", {"dae": study1.dae, "ae": study1.ae, "pca": study1.pca}, classifies=False)
+    make("study1", {"code_classifier": study1.code_classifier}, classifies=True)
+    for circuit, (name, control) in product(circuits.values(), study2.controls.items()):
+        with _naming(f"study2.controls.{name}", dataset):
+            if type(_build(control, circuit.image_shape, n_classes, classifies=False)).prepare is not Model.prepare:
+                raise ValueError(f"kind {control.kind} must be fitted, so it belongs in study2.purifiers")
 
     _check_one_size("study1", encoders | {name: networks[name] for name in ("mlp", "substitute")})
     _check_one_size("study2", circuits | purifiers)
     _check_one_size("transfer.models", {name: (networks | circuits)[name] for name in params.transfer.models})
 
 
-def _build(recipe: Recipe, shape: Shape, n_classes: int) -> Model:
-    model = build(recipe.kind, recipe.options, image_shape=recipe.image_shape(shape), n_classes=n_classes)
-    if bool(list(model.parameters())) != (recipe.train is not None):
-        raise ValueError(f"kind {recipe.kind} {'has no weights to' if recipe.train else 'needs the key'} `train`")
+def _build(recipe: Kind, shape: Shape, n_classes: int, *, classifies: bool) -> Model:
+    model = build(recipe.kind, recipe.options, image_shape=shape, n_classes=n_classes)
+    if ("n_classes" in model.config) != classifies:
+        raise ValueError(f"kind {recipe.kind} is no {'classifier' if classifies else 'purifier'}")
     return model
 
 
