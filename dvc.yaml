@@ -99,11 +99,9 @@ stages:
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
-      - data/models/${item.dataset}/${item.seed}/substitute.safetensors
     params: [threads, study1.noise.labels]
     outs:
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
-      - data/adversarial/${item.dataset}/${item.seed}/train/substitute.safetensors
 
   retrain:
     matrix:
@@ -122,7 +120,7 @@ stages:
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute.safetensors
-      - data/adversarial/${item.dataset}/${item.seed}/train
+      - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
     params: [threads, study1.noise.eps, study1.retrain]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors

@@ -3,6 +3,8 @@ seeds: [0, 1, 2]
 networks: {mlp32: null, cnn: null}
 study2:
   controls: {blur: null, bit_depth: null, qae_untrained: null}
-  attacks: {pgd: null, pgd_unclipped: null}
-  mixed: {attacks: [fgsm_unclipped]}
+  attacks: {fgsm_unclipped: null, pgd: null, pgd_unclipped: null}
+  mixed: {attacks: []}
+adaptive: {eps: [0.1]}
+certificates: {n_images: 10, eps: [1.0]}
 transfer: {models: []}

@@ -1,14 +1,13 @@
-"""Find the FGSM signs of the training images, from which the DAE and the retrained networks learn."""
+"""Find the target's FGSM signs on the training images, from which the DAE and the retrained networks learn."""
 
 from aeshield.studies.adversarial import make_signs
 from stages.common.run import Run, run_seeded_stage
 
 
 def main(run: Run) -> None:
-    for name in ("mlp", "substitute"):
-        model = run.load(name)
-        signs = make_signs(model, run.split("train", model.image_shape), run.params.study1.noise.labels)
-        run.write_set("train", name, signs)
+    model = run.load("mlp")
+    signs = make_signs(model, run.split("train", model.image_shape), run.params.study1.noise.labels)
+    run.write_set("train", "mlp", signs)
 
 
 if __name__ == "__main__":

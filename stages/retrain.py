@@ -1,4 +1,4 @@
-"""Train the target and the substitute further, each on clean images and its own attacked ones."""
+"""Train the target and the substitute further, on the DAE's inputs with their true labels."""
 
 from functools import partial
 
@@ -9,14 +9,12 @@ from stages.common.training import train_from
 
 def main(run: Run) -> None:
     study = run.params.study1
-    for name in ("mlp", "substitute"):
-        model = run.load(name)
-        clean = run.split("train", model.image_shape)
-        inputs = noisy_training_set(clean.images, run.read_set("train", name), study.noise.eps)
+    models = {f"{name}_retrain": run.load(name) for name in ("mlp", "substitute")}
+    clean = run.split("train", models["mlp_retrain"].image_shape)
+    inputs = noisy_training_set(clean.images, run.read_set("train", "mlp"), study.noise.eps)
+    for name, model in models.items():
         thaw = partial(model.requires_grad_, True)
-        run.save(
-            train_from(thaw, run, f"{name}_retrain", study.retrain, inputs, clean.labels.repeat(2)), f"{name}_retrain"
-        )
+        run.save(train_from(thaw, run, name, study.retrain, inputs, clean.labels.repeat(2)), name)
 
 
 if __name__ == "__main__":
