@@ -4,6 +4,8 @@ Goal: the suite leaves at most 0.5 points more than AutoAttack does, in at most 
 Install the peers as benchmarks/requirements.txt says.
 """
 
+import stages  # noqa: F401  # isort: skip  # sets the process up as the pipeline does, for the peers too
+
 import argparse
 import time
 from collections.abc import Callable
