@@ -35,7 +35,7 @@ def study1(rates: pd.DataFrame, retained: pd.DataFrame, bottlenecks: pd.DataFram
     leads = ours.dae_hidden - ours.retrain
     yield Claim("It beats `retrain` on average", _listed(leads), _verdict(leads > 0))
     speed_up = bottlenecks.set_index("k")["our speed-up"][47]
-    verdict = "holds" if speed_up >= 2.43 else "faster, but by less" if speed_up > 1 else "does not hold"
+    verdict = "holds" if speed_up >= 2.43 else "faster, but by less in this timing" if speed_up > 1 else "does not hold"
     yield Claim("Its classifier trains 2.43× faster", f"{speed_up:.2f}×", verdict)
 
 
