@@ -123,7 +123,7 @@ def test_defaults():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n_classes": 4}, "n_classes=4"),
+        ({"n_classes": 9}, "n_classes=9"),
         ({"n_qubits": 15}, "at most 14"),
         ({"n_qubits": None}, "n_qubits, image_shape or both"),
         ({"image_shape": (1, 3, 3)}, "holds 8 pixels, got 9"),

@@ -7,13 +7,17 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
-from aeshield.quantum.linear import times_constant
+from aeshield.quantum.embedding import embed, fit_register
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
-from aeshield.quantum.readout import probabilities, z_signs
+from aeshield.quantum.readout import z_signs
 
 
 class VQC(CircuitModel):
-    """Amplitude embedding and strongly entangling layers; logit c is `logit_scale` × ⟨Z⟩ on wire c."""
+    """Amplitude embedding and strongly entangling layers; logit c is `logit_scale` × ⟨Z⟩ on wire c.
+
+    Classes past the last wire read products of Zs: on each pair of wires, then each triple, and so on. That serves
+    2**n_qubits − 1 classes, and one more, whose logit is 0.
+    """
 
     _signs: Tensor
 
@@ -30,6 +34,7 @@ class VQC(CircuitModel):
         logit_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0,
     ) -> None:
         """Give `n_qubits`, `image_shape` or both. `ranges` are the CNOTs' reaches, by default PennyLane's."""
+        n_qubits, image_shape = fit_register(n_qubits, image_shape, at_least=n_classes.bit_length())
         super().__init__(
             n_qubits=n_qubits,
             n_layers=n_layers,
@@ -39,16 +44,15 @@ class VQC(CircuitModel):
             init_range=init_range,
             logit_scale=logit_scale,
         )
-        if n_classes > self.n_qubits:
-            raise ValueError(
-                f"n_classes={n_classes} needs a qubit for each class, got n_qubits={self.n_qubits}. Add qubits."
-            )
+        if n_classes > 2**n_qubits:
+            raise ValueError(f"n_qubits={n_qubits} tells {2**n_qubits} classes apart, got n_classes={n_classes}.")
         self.n_classes, self.logit_scale = n_classes, logit_scale
         self.register_buffer("_signs", z_signs(self.n_qubits, n_classes), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to logits (batch, classes)."""
-        return self.logit_scale * times_constant(probabilities(self.final_state(images)), self._signs)
+        state = embed(images, self.n_qubits, self.weights.dtype)
+        return self.logit_scale * self._simulator.expectations(state, self.weights, self._signs)
 
     @torch.no_grad()
     def quadratic_forms(self) -> Tensor:
@@ -58,9 +62,10 @@ class VQC(CircuitModel):
         """
         n_pixels = math.prod(self.image_shape)
         columns = self.final_state(torch.eye(n_pixels)).double()
-        forms = -torch.eye(n_pixels, dtype=torch.float64).repeat(self.n_classes, 1, 1)
+        forms = torch.zeros(self.n_classes, n_pixels, n_pixels, dtype=torch.float64)
         for form, signs in zip(forms, self._signs.T, strict=True):
             reads_zero = columns[:, :, signs > 0].flatten(1)
             gram = reads_zero @ reads_zero.T
             form += gram + gram.T  # Z = 2 |0⟩⟨0| − 1
+            form.diagonal().add_(signs.min())
         return forms.mul_(self.logit_scale)

@@ -18,6 +18,7 @@ from aeshield.quantum.simd import LANES
 from aeshield.quantum.threads import run_jobs
 
 _WORK_FOR_A_THREAD = 2**14  # amplitudes × layers × tiles: less is done before another thread could start
+_KERNEL_COST = 1.2  # the time of a multiply-add in the kernels, over that of one in a matrix product
 
 
 class Program:
@@ -33,6 +34,15 @@ class Program:
         final = _Evolve.apply(pad(state, (0, spare)) if spare else state, weights, self)
         return final if size >= LANES else final[..., :size]
 
+    def weight_gradient(self, final: Tensor, cotangent: Tensor) -> Tensor:
+        """Take the gradient of final states (batch, 2, amplitudes) back to the weights."""
+        spare = (0, self.plan.layout.size - final.shape[2])
+        return _backward(self.plan, pad(final, spare), pad(cotangent, spare), (len(final), 0, 0))[1]
+
+    def cost(self, batch: int) -> float:
+        """The time to evolve a batch, in multiply-adds of a matrix product for each number of a final state."""
+        return _KERNEL_COST * LANES * math.ceil(batch / LANES) * self.circuit.n_layers * (self.circuit.n_qubits + 2)
+
     @cached_property
     def plan(self) -> Plan:
         return Plan(layout_of(self.circuit), self.weights.numpy())
@@ -40,6 +50,12 @@ class Program:
     @cached_property
     def adjoint_plan(self) -> Plan:
         return Plan(layout_of(self.circuit.adjoint()), adjoint_weights(self.weights).numpy())
+
+
+def refuse_second_derivatives() -> None:
+    """Call this in a backward pass, where `once_differentiable` would silently give a part of the answer."""
+    if torch.is_grad_enabled():
+        raise NotImplementedError("The numba back end has no second derivatives. Use the pennylane back end.")
 
 
 class _Evolve(torch.autograd.Function):
@@ -53,8 +69,7 @@ class _Evolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError("The numba back end has no second derivatives. Use the pennylane back end.")
+        refuse_second_derivatives()
         for_state, for_weights, _ = ctx.needs_input_grad
         if not for_weights:
             return _forward(ctx.program.adjoint_plan, cotangent, ctx.shape), None, None

@@ -29,12 +29,12 @@ def embed(images: Tensor, n_qubits: int, dtype: torch.dtype) -> Tensor:
     return (pixels * norms.reciprocal()).unsqueeze(1)
 
 
-def fit_register(n_qubits: int | None, image_shape: Shape | None) -> tuple[int, Shape]:
+def fit_register(n_qubits: int | None, image_shape: Shape | None, *, at_least: int = 1) -> tuple[int, Shape]:
     """Fill in whichever is missing: the fewest qubits that hold the image, or the squarest image that fills them."""
     if n_qubits is None:
         if image_shape is None:
             raise ValueError("Give n_qubits, image_shape or both.")
-        n_qubits = max(1, (math.prod(image_shape) - 1).bit_length())
+        n_qubits = max(at_least, (math.prod(image_shape) - 1).bit_length())
     if n_qubits > MAX_QUBITS:
         raise ValueError(
             f"n_qubits is at most {MAX_QUBITS} ({2**MAX_QUBITS} pixels), got {n_qubits}. Resize the images."

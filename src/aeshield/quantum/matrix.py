@@ -1,16 +1,12 @@
 """The executor for a frozen circuit: one matrix, once that pays."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from aeshield.quantum.cpu import Program
 from aeshield.quantum.linear import times_constant
-from aeshield.quantum.simd import LANES
 
 _MOST_QUBITS = 12  # 128 MB
-_KERNEL_COST = 1.2  # the time of a multiply-add in the kernels, over that of one in a matrix product
 _READ_COST = 12  # reading the matrix takes as long as multiplying this many states by it
 
 
@@ -31,16 +27,12 @@ class FrozenMatrix:
         program = self._program
         batch, parts, width = state.shape
         size = 2**program.circuit.n_qubits
-        savings = self._simulation_cost(batch) - (batch + _READ_COST) * width
+        savings = program.cost(batch) - (batch + _READ_COST) * width
         if parts == 1 and savings > 0 and program.circuit.n_qubits <= _MOST_QUBITS:
             self._missed_savings += savings
-            if self.rows is None and self._missed_savings >= self._simulation_cost(size):
+            if self.rows is None and self._missed_savings >= program.cost(size):
                 with torch.inference_mode(False):  # a later call may need a gradient through it
                     self.rows = program.evolve(torch.eye(size, dtype=state.dtype)[:, None], program.weights).flatten(1)
             if self.rows is not None:
                 return times_constant(state.flatten(1), self.rows[:width]).view(batch, 2, size)
         return program.evolve(state, program.weights)
-
-    def _simulation_cost(self, batch: int) -> float:
-        circuit = self._program.circuit
-        return _KERNEL_COST * LANES * math.ceil(batch / LANES) * circuit.n_layers * (circuit.n_qubits + 2)

@@ -1,5 +1,6 @@
 """Measurements in the computational basis."""
 
+from itertools import combinations, islice
 from typing import Any
 
 import torch
@@ -11,10 +12,19 @@ def probabilities(state: Tensor) -> Tensor:
     return _SumOfSquares.apply(state)
 
 
-def z_signs(n_qubits: int, n_wires: int) -> Tensor:
-    """Return the diagonal of Z on each of the first wires, as (amplitudes, wires)."""
-    bits = (torch.arange(2**n_qubits)[:, None] >> (n_qubits - 1 - torch.arange(n_wires))) & 1
-    return 1.0 - 2.0 * bits
+def z_words(n_qubits: int, count: int) -> list[tuple[int, ...]]:
+    """List the wires of the first products of Zs: each wire alone, then each pair, each triple and so on."""
+    words = (word for length in range(1, n_qubits + 1) for word in combinations(range(n_qubits), length))
+    return list(islice(words, count))
+
+
+def z_signs(n_qubits: int, count: int) -> Tensor:
+    """Return the diagonals (amplitudes, count) of the `z_words`. Columns past the last word are 0."""
+    wires = 1.0 - 2.0 * ((torch.arange(2**n_qubits)[:, None] >> (n_qubits - 1 - torch.arange(n_qubits))) & 1)
+    signs = torch.zeros(2**n_qubits, count)
+    for column, word in enumerate(z_words(n_qubits, count)):
+        signs[:, column] = wires[:, list(word)].prod(1)
+    return signs
 
 
 class _SumOfSquares(torch.autograd.Function):

@@ -8,7 +8,10 @@ from torch import Tensor
 from aeshield.core.runtime import get_backend
 from aeshield.quantum.circuit import Circuit
 from aeshield.quantum.cpu import Program
+from aeshield.quantum.forms import Forms
+from aeshield.quantum.linear import times_constant
 from aeshield.quantum.matrix import FrozenMatrix
+from aeshield.quantum.readout import probabilities
 
 
 class Simulator:
@@ -17,6 +20,7 @@ class Simulator:
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
         self._prepared: tuple[Program, FrozenMatrix] | None = None
+        self._forms: Forms | None = None
 
     def __call__(self, state: Tensor, weights: Tensor) -> Tensor:
         """Map states (batch, parts, at most 2**n_qubits) to final states (batch, 2, 2**n_qubits), linearly."""
@@ -29,6 +33,17 @@ class Simulator:
         if weights.requires_grad and torch.is_grad_enabled():
             return program.evolve(state, weights)
         return matrix.evolve(state)
+
+    def expectations(self, state: Tensor, weights: Tensor, observables: Tensor) -> Tensor:
+        """Map real states (batch, 1, width) to the expectations of diagonal `observables` (amplitudes, outputs)."""
+        self._check(state, weights)
+        if get_backend() == "numba" and weights.dtype == torch.float32:
+            program, forms, width = self._prepare(weights)[0], self._forms, state.shape[2]
+            if not (forms and forms.program is program and forms.observables is observables and forms.width == width):
+                self._forms = forms = Forms(program, observables, width)
+            if forms.pay_for(state, weights):
+                return forms.expectations(state, weights)
+        return times_constant(probabilities(self(state, weights)), observables)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Simulator, (self.circuit,)

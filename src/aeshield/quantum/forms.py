@@ -1,0 +1,76 @@
+"""The executor for narrow inputs: simulate their few basis states, and read each expectation off a quadratic form."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from aeshield.core.products import matmul
+from aeshield.quantum.cpu import Program, refuse_second_derivatives
+
+_MOST_NUMBERS = 2**25  # held at once while the forms are built: 128 MB
+
+
+class Forms:
+    """Diagonal `observables` (amplitudes, outputs) after a program, as forms on real states of this `width`.
+
+    Like the frozen matrix, they are built once the calls so far would have paid for them. Training uses them too.
+    """
+
+    def __init__(self, program: Program, observables: Tensor, width: int) -> None:
+        self.program, self.observables, self.width = program, observables, width
+        self._missed_savings = 0.0
+        self._built: tuple[Tensor, Tensor] | None = None
+
+    def pay_for(self, state: Tensor, weights: Tensor) -> bool:
+        """Count this call, and tell whether the forms should answer it."""
+        (size, outputs), width = self.observables.shape, self.width
+        if outputs * width > min(2 * size, _MOST_NUMBERS / (2 * size)):
+            return False
+        simulation, products = self.program.cost(width), outputs * width**2
+        savings = self.program.cost(len(state)) - len(state) * products / (2 * size)
+        if torch.is_grad_enabled() and weights.requires_grad:
+            savings = 3 * savings - 2 * simulation - products
+        elif state.requires_grad:
+            savings *= 2
+        self._missed_savings += max(savings, 0)
+        return savings > 0 and self._missed_savings >= simulation + products
+
+    def expectations(self, state: Tensor, weights: Tensor) -> Tensor:
+        """Map real states (batch, 1, width) to expectations (batch, outputs)."""
+        return _Expectations.apply(state[:, 0], weights, self)
+
+    def build(self) -> tuple[Tensor, Tensor]:
+        """Return the basis states' final states (width, 2, amplitudes), and the forms (outputs × width, width)."""
+        if self._built is None:
+            with torch.inference_mode(False), torch.no_grad():  # a later call may need a gradient through them
+                basis = torch.eye(self.width, dtype=torch.float32)[:, None]
+                finals = self.program.evolve(basis, self.program.weights).contiguous()
+                weighted = finals * self.observables.T.contiguous()[:, None, None]
+                self._built = finals, matmul(weighted.flatten(2).flatten(0, 1), finals.flatten(1).T)
+        return self._built
+
+
+class _Expectations(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weights: Tensor, forms: Forms) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            halves = matmul(rows.contiguous(), forms.build()[1].T).unflatten(1, (-1, forms.width))
+        ctx.forms = forms
+        ctx.save_for_backward(rows, halves)
+        return (halves * rows[:, None]).sum(2)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        refuse_second_derivatives()
+        (rows, halves), forms = ctx.saved_tensors, ctx.forms
+        doubled = 2 * cotangent[:, :, None]
+        of_rows = (doubled * halves).sum(1) if ctx.needs_input_grad[0] else None
+        if not ctx.needs_input_grad[1]:
+            return of_rows, None, None
+        finals = forms.build()[0]
+        with torch.autocast("cpu", enabled=False):
+            of_forms = matmul((doubled * rows[:, None]).flatten(1).T, rows)
+            weighted = matmul(of_forms, finals.flatten(1)).view(-1, *finals.shape)
+        of_finals = weighted.mul_(forms.observables.T.contiguous()[:, None, None]).sum(0)
+        return of_rows, forms.program.weight_gradient(finals, of_finals), None
