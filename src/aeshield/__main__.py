@@ -1,0 +1,7 @@
+"""`python -m aeshield`."""
+
+import sys
+
+from aeshield.cli import main
+
+sys.exit(main())

@@ -1,0 +1,20 @@
+"""The `aeshield` command. A module that `app` imports must import nothing heavy, so that `--help` is instant."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. Whatever goes wrong becomes one line on stderr."""
+    from aeshield.cli.app import app
+    from aeshield.cli.errors import explain
+
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        return app(list(arguments) or ["--help"], prog_name="aeshield", standalone_mode=False) or 0
+    except Exception as error:
+        if os.environ.get("AESHIELD_TRACEBACK"):
+            raise
+        print(f"aeshield: error: {explain(error)}", file=sys.stderr)
+        return getattr(error, "exit_code", 1)

@@ -1,0 +1,48 @@
+"""Keep a name that a user chose as text, in each language that it is written into."""
+
+import re
+
+# Control characters, line separators, what reverses the text's direction, and the bytes of an undecodable file name.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#!@:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")  # noqa: RUF001
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*-'`"},  # after \\, and in pairs, these are not themselves
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+}
+
+
+def printable(text: object) -> str:
+    """Spell out, as `\\x1b`, each character that a terminal would obey or a page would hide."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def as_markdown(text: object) -> str:
+    """An underscore inside a word is no markup, and stays as it is."""
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+
+def as_latex(text: object) -> str:
+    return "".join(_LATEX.get(character, character) for character in printable(text))
+
+
+def as_cell(text: object) -> str:
+    """Put an apostrophe before what a spreadsheet would run as a formula. `from_cell` takes it off again."""
+    shown = printable(text)
+    return f"'{shown}" if _FORMULA.match(shown.lstrip("'")) else shown
+
+
+def from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell.lstrip("'")) else cell
+
+
+def as_label(text: object) -> str:
+    """Matplotlib reads what stands between two dollar signs as mathematics. Line breaks stay."""
+    return "\n".join(printable(line) for line in str(text).split("\n")).replace("$", r"\$")
