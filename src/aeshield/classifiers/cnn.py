@@ -1,10 +1,9 @@
 """A small convolutional network: the usual classical partner in transfer experiments."""
 
-import math
-
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
+from aeshield.core.convolutions import halving_convolutions
 from aeshield.core.model import Model, Shape
 from aeshield.core.products import Dense
 
@@ -22,12 +21,8 @@ class CNN(Model):
         hidden: PositiveInt = 100,
     ) -> None:
         super().__init__(image_shape=image_shape, n_classes=n_classes, channels=channels, hidden=hidden)
-        depth, height, width = image_shape
-        self.layers = nn.Sequential()
-        for n_outputs in channels:
-            self.layers.extend([nn.Conv2d(depth, n_outputs, 5, stride=2, padding=2), nn.ReLU()])
-            depth, height, width = n_outputs, math.ceil(height / 2), math.ceil(width / 2)
-        self.layers.extend([nn.Flatten(), Dense(depth * height * width, hidden), nn.ReLU(), Dense(hidden, n_classes)])
+        self.layers, width = halving_convolutions(image_shape, channels, kernel=5)
+        self.layers.extend([Dense(width, hidden), nn.ReLU(), Dense(hidden, n_classes)])
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, channels, height, width) to logits (batch, classes)."""

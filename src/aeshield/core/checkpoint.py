@@ -1,6 +1,6 @@
 """Save and load a classifier or a whole defense. A file holds numbers and JSON, and never code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,34 +8,68 @@ import torch
 
 from aeshield.core.files import read_tensors, write_tensors
 from aeshield.core.model import Model, model_class
+from aeshield.core.own import Own, Target, name_of
 
 
-def save(model: Model, path: str | Path, *, classes: Sequence[str] | None = None) -> None:
-    """Write the model's architecture and weights, and the names of its classes if they are known."""
-    header = {"model": _describe(model), "classes": model.classes if classes is None else classes}
+def save(
+    model: Model,
+    path: str | Path,
+    *,
+    classes: Sequence[str] | None = None,
+    preprocessing: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the model's architecture and weights, with its dataset's `classes` and `preprocessing`."""
+    header = {
+        "model": _describe(model),
+        "classes": model.classes if classes is None else classes,
+        "preprocessing": model.preprocessing if preprocessing is None else preprocessing,
+    }
     write_tensors(Path(path), {name: tensor.clone() for name, tensor in model.state_dict().items()}, header)
 
 
-def load(path: str | Path) -> Model:
-    """Read a model, frozen and ready to call on images (batch, *model.image_shape) in [0, 1]."""
+def load(path: str | Path, *, own: Iterable[Target] = ()) -> Model:
+    """Read a model, frozen and ready to call on images (batch, *model.image_shape) in [0, 1].
+
+    A part of a user's own class is built only if that class, or its name as `module:Class`, is among `own`.
+    """
     weights, header = read_tensors(path)
     if "model" not in header:
         raise ValueError(f"{path} holds no model.")
     with torch.random.fork_rng(devices=[]):  # drawing weights that we then overwrite must not move the caller's seed
-        model = _rebuild(header["model"])
-    model.load_state_dict(weights)
-    model.classes = header["classes"]
+        model = _rebuild(header["model"], list(own))
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(f"The weights in {path} do not fit its model: {' '.join(str(error).split())}") from None
+    model.classes, model.preprocessing = header["classes"], header.get("preprocessing")
     return model.eval().requires_grad_(False)
 
 
 def _describe(model: torch.nn.Module) -> dict[str, Any]:
     if not (isinstance(model, Model) and type(model).__module__.startswith("aeshield.")):
-        raise ValueError(f"Only aeshield's own models can be saved, since a file holds no code. Got {type(model)}.")
-    parts = {name: _describe(value) for name, value in model.config.items() if isinstance(value, torch.nn.Module)}
+        raise ValueError(
+            f"A file holds no code, so {type(model).__name__} cannot be saved as it is. "
+            "Build it as aeshield.Own(YourClass, image_shape=…, options={…})."
+        )
+    parts = {name: _describe(value) for name, value in model.config.items() if callable(value)}
     options = {name: value for name, value in model.config.items() if name not in parts}
     return {"kind": model.kind, "options": options, "parts": parts}
 
 
-def _rebuild(description: dict[str, Any]) -> Model:
-    parts = {name: _rebuild(part) for name, part in description["parts"].items()}
-    return model_class(description["kind"])(**description["options"], **parts)
+def _rebuild(description: dict[str, Any], own: list[Target]) -> Model:
+    keywords = description["options"] | {name: _rebuild(part, own) for name, part in description["parts"].items()}
+    if description["kind"] != "own":
+        return model_class(description["kind"])(**keywords)
+    return Own(_passed_by_caller(keywords.pop("target"), own), **keywords)
+
+
+def _passed_by_caller(wanted: str, own: list[Target]) -> Target:
+    """The class's name is enough, since its module is `__main__` in one program and a file's name in the next."""
+    name = wanted.rpartition(":")[2]
+    for target in sorted(own, key=lambda target: name_of(target) != wanted):
+        if name_of(target).rpartition(":")[2] == name:
+            return target
+    raise ValueError(
+        f"This model was built from {wanted!r}, and loading imports nothing that a file names. "
+        "If you trust that code, pass the class: load(path, own=[…]), or --own module:Class in the shell."
+    )

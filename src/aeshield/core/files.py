@@ -19,7 +19,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
     # One key, because safetensors writes several in an order that changes from run to run.
     metadata = {"aeshield": json.dumps({"format": FORMAT, **header}, sort_keys=True)}
     try:
-        safetensors.torch.save_file({name: t.contiguous() for name, t in tensors.items()}, partial, metadata)
+        safetensors.torch.save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, partial, metadata)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, mse_loss
 
 Shape = tuple[int, int, int]  # (channels, height, width)
 
@@ -22,6 +22,7 @@ class Model(nn.Module):
         super().__init__()
         self.config = config
         self.classes: Sequence[str] | None = None  # the name of each logit, where it is known
+        self.preprocessing: Mapping[str, Any] | None = None  # how its dataset made images of raw inputs
 
     @property
     def kind(self) -> str:
@@ -47,8 +48,15 @@ class Model(nn.Module):
         """Fit whatever has a closed form, before the first gradient step. Most models have nothing."""
 
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Return what training minimises on a batch: by default, a classifier's cross-entropy."""
-        return cross_entropy(self(inputs), targets)
+        """Return what training minimises on a batch."""
+        return plain_loss(self, inputs, targets)
+
+
+def plain_loss(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+    """Return the cross-entropy for class indices, and the mean squared error for images."""
+    output = model(inputs)
+    output = output[0] if isinstance(output, tuple) else output  # beside a slack or a fidelity
+    return mse_loss(output, targets) if targets.is_floating_point() else cross_entropy(output, targets.long())
 
 
 def model_class(kind: str) -> type[Model]:

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss, pad
+from torch.nn.functional import pad
 
 from aeshield.core.model import Model, Shape
 from aeshield.core.products import matmul
@@ -45,9 +45,6 @@ class Autoencoder(Model):
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images (batch, ...), in (0, 1)."""
         return self._decode(self.encode(images)).sigmoid().view(images.shape)
-
-    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        return mse_loss(self(inputs), targets)
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to codes (batch, bottleneck)."""

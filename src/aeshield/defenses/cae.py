@@ -4,7 +4,6 @@ import math
 
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from aeshield.core.model import Model, Shape
 from aeshield.core.products import Dense
@@ -19,9 +18,7 @@ class CAE(Model):
     ) -> None:
         super().__init__(image_shape=image_shape, bottleneck=bottleneck, channels=channels)
         (depth, height, width), (outer, inner) = image_shape, channels
-        if height % 4 or width % 4:
-            raise ValueError(f"The CAE halves an image twice, so its sides must divide by 4, got {height}×{width}.")
-        grid = (inner, height // 4, width // 4)
+        grid = (inner, math.ceil(height / 4), math.ceil(width / 4))
         self.encoder = nn.Sequential(
             nn.Conv2d(depth, outer, 3, stride=2, padding=1, bias=False),
             nn.ReLU(inplace=True),
@@ -42,10 +39,8 @@ class CAE(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images (batch, channels, height, width), in (0, 1)."""
-        return self.decoder(self.encode(images))
-
-    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        return mse_loss(self(inputs), targets)
+        height, width = images.shape[-2:]
+        return self.decoder(self.encode(images))[..., :height, :width]  # the decoder rounds each side up to 4s
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, channels, height, width) to codes (batch, bottleneck)."""

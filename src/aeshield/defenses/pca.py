@@ -1,6 +1,7 @@
 """Principal components: the linear baseline for an autoencoder's code."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from pydantic import PositiveInt, validate_call
@@ -11,7 +12,7 @@ from aeshield.core.products import matmul
 
 
 class PCA(Model):
-    """Project on the `bottleneck` directions in which the training images vary most."""
+    """Project on the `bottleneck` directions in which the training images vary most, or on all if there are fewer."""
 
     mean: Tensor
     components: Tensor
@@ -20,16 +21,13 @@ class PCA(Model):
     def __init__(self, *, image_shape: Shape, bottleneck: PositiveInt = 47) -> None:
         super().__init__(image_shape=image_shape, bottleneck=bottleneck)
         n_pixels = math.prod(image_shape)
-        if bottleneck > n_pixels:
-            raise ValueError(f"bottleneck={bottleneck} is more than the {n_pixels} pixels. Choose fewer components.")
         self.register_buffer("mean", torch.zeros(n_pixels))
-        self.register_buffer("components", torch.zeros(bottleneck, n_pixels))
+        self.register_buffer("components", torch.zeros(min(bottleneck, n_pixels), n_pixels))
 
     def prepare(self, inputs: Tensor) -> None:
         self.mean = inputs.flatten(1).mean(0)
         centred = (chunk.double() - self.mean for chunk in inputs.flatten(1).split(4096))
-        _, directions = torch.linalg.eigh(sum(chunk.T @ chunk for chunk in centred))
-        self.components = directions.T.flip(0)[: len(self.components)].float().contiguous()
+        self.components = principal_directions(centred, len(self.components))
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images (batch, ...) from their components."""
@@ -38,3 +36,9 @@ class PCA(Model):
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to codes (batch, bottleneck)."""
         return matmul(images.flatten(1) - self.mean, self.components.T)
+
+
+def principal_directions(chunks: Iterable[Tensor], count: int) -> Tensor:
+    """Return the orthonormal rows (count, width) that keep most of the squared length of the chunks' rows."""
+    _, directions = torch.linalg.eigh(sum(chunk.T @ chunk for chunk in map(Tensor.double, chunks)))
+    return directions.T.flip(0)[:count].float().contiguous()

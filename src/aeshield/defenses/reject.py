@@ -1,4 +1,4 @@
-"""Study 2's reject option: refuse an image when fidelity + margin / 2 is under a threshold."""
+"""Study 2's reject option, for any model: refuse an image when fidelity + margin / 2 is under a threshold."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from aeshield.core.model import Model
-from aeshield.core.verdict import Verdict, as_verdict
+from aeshield.core.verdict import Predictor, Verdict, as_verdict
 from aeshield.defenses.defense import Defense
 
 _BATCH_SIZE = 1000
@@ -16,7 +16,8 @@ class Signals(NamedTuple):
     """What the reject option sees of each image."""
 
     logits: Tensor  # (batch, classes)
-    fidelity: Tensor  # (batch,)
+    fidelity: Tensor  # (batch,), 1 for a model that has none
+    slack: Tensor  # (batch,), of a reject rule that the model has already
 
     @property
     def margin(self) -> Tensor:
@@ -30,20 +31,20 @@ class Signals(NamedTuple):
 
 
 class Reject(Model):
-    """A `defense` that accepts an image only if its confidence reaches the `threshold`."""
+    """A classifier or a `defense` that accepts an image only if its confidence reaches the `threshold`."""
 
-    def __init__(self, *, defense: Defense, threshold: float) -> None:
+    def __init__(self, *, defense: Predictor, threshold: float) -> None:
         super().__init__(defense=defense, threshold=threshold)
         self.defense, self.threshold = defense, threshold
 
     def forward(self, images: Tensor) -> Verdict:
         """Judge images (batch, *image_shape) in [0, 1]."""
         signals = _signals(self.defense, images)
-        return Verdict(signals.logits, signals.confidence - self.threshold)
+        return Verdict(signals.logits, torch.minimum(signals.confidence - self.threshold, signals.slack))
 
 
 @torch.no_grad()
-def measure(defense: Defense, images: Tensor) -> Signals:
+def measure(defense: Predictor, images: Tensor) -> Signals:
     """Collect the signals of any number of images."""
     batches = [_signals(defense, batch) for batch in images.split(_BATCH_SIZE)]
     return Signals(*map(torch.cat, zip(*batches, strict=True)))
@@ -63,9 +64,17 @@ def threshold_for_rate(clean: Signals, rate: float) -> float:
     """Return the highest threshold that rejects at most the fraction `rate` of these images."""
     if not 0 <= rate < 1:
         raise ValueError(f"rate must be a fraction in [0, 1), got {rate}.")
-    return clean.confidence.sort().values[int(round(rate * len(clean.fidelity), 6))].item()
+    answered = clean.confidence[clean.slack >= 0].sort().values
+    spare = int(round(rate * len(clean.slack), 6)) - (len(clean.slack) - len(answered))
+    if spare < 0:
+        raise ValueError(f"The model's own rule already rejects more than {rate:.1%} of the clean images.")
+    return answered[spare].item()
 
 
-def _signals(defense: Defense, images: Tensor) -> Signals:
+def _signals(defense: Predictor, images: Tensor) -> Signals:
+    if not isinstance(defense, Defense):
+        logits, slack = as_verdict(defense(images))
+        return Signals(logits, logits.new_ones(len(logits)), slack)
     purified, fidelity = defense.purify(images)
-    return Signals(as_verdict(defense.classifier(purified)).logits, fidelity)
+    logits, slack = as_verdict(defense.classifier(purified))
+    return Signals(logits, fidelity, slack)

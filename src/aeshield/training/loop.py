@@ -1,68 +1,104 @@
-"""Train any model on its own `loss`, repeatably."""
+"""Train any model, repeatably."""
 
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from aeshield.core.model import Model
 from aeshield.core.seeds import seeded
+from aeshield.core.verdict import judge
+from aeshield.training.objective import Objective, Penalties
 from aeshield.training.progress import History, Progress
+from aeshield.training.schedules import SCHEDULES, Schedule
+
+if TYPE_CHECKING:
+    from aeshield.training.adversary import Adversary
+
+_WATCHED_IMAGES = 1000
 
 
 def fit(
-    model: Model,
+    model: nn.Module,
     inputs: Tensor,
-    targets: Tensor,
+    targets: Tensor | None = None,
     *,
     epochs: int,
     batch_size: int = 256,
     lr: float = 1e-3,
+    schedule: Schedule = "constant",
+    weight_decay: float = 0.0,
+    adversary: "Adversary | None" = None,
+    penalties: Penalties | None = None,
+    validation: tuple[Tensor, Tensor] | None = None,
     seed: int | str = 0,
     resume: Path | None = None,
     name: str = "training",
 ) -> History:
-    """Train `model` in place with Adam. `targets` are labels for a classifier, and images for an autoencoder.
+    """Train `model` in place with AdamW, and leave it in evaluation mode.
 
-    With `resume`, each epoch is saved to that file, and a run that finds the file continues from it, to
-    the same bytes as an unbroken run. The caller must name the file after all that the result depends on.
+    Args:
+        targets: labels for a classifier; images for an autoencoder, by default its inputs.
+        schedule: `constant`; `cosine`, from `lr` to 0; or `one_cycle`, which first rises to `lr`.
+        adversary: for adversarial training of a classifier.
+        penalties: extra loss terms with their weights, such as `{"fidelity": 0.5}`.
+        validation: a classifier's (images, labels). The epoch with the best accuracy on them, under attack if there
+            is an adversary, is kept. An adversary without them watches the first 1,000 training images.
+        resume: a file that each epoch is saved to. A run that finds it continues to the same bytes as an unbroken
+            one. The caller must name it after all that the result depends on.
     """
+    targets = inputs if targets is None else targets
     if len(inputs) != len(targets) or len(inputs) == 0:
         raise ValueError(f"Training needs one target for each input, got {len(inputs)} and {len(targets)} targets.")
-    model.prepare(inputs)
+    if schedule not in SCHEDULES:
+        raise ValueError(f"schedule must be one of {', '.join(SCHEDULES)}, got {schedule!r}.")
+    if (adversary or validation) and targets.is_floating_point():
+        raise ValueError("An adversary and validation images are for classifiers, whose targets are class indices.")
+    if adversary and not validation:
+        validation = inputs[:_WATCHED_IMAGES], targets[:_WATCHED_IMAGES]
+    objective, accuracy = Objective(model, adversary, penalties), adversary.accuracy if adversary else _accuracy
+    if isinstance(model, Model):
+        model.prepare(inputs)
     if epochs == 0:
+        model.eval()
         return History()
-    progress = Progress(model.train())
+    progress = Progress(model, weight_decay=weight_decay, keeps_best=bool(validation))
     if resume:
         progress.resume(resume)
     history, n_batches = progress.history, math.ceil(len(inputs) / batch_size)
-    done = len(history.losses)
-    with tqdm(desc=name, total=epochs * n_batches, initial=done * n_batches, unit="step", mininterval=1) as bar:
-        for epoch in range(done, epochs):
+    first = len(history.losses)
+    with tqdm(desc=name, total=epochs * n_batches, initial=first * n_batches, unit="step", mininterval=1) as bar:
+        for epoch in range(first, epochs):
             start, total = time.perf_counter(), 0.0
-            with seeded(seed, "epoch", epoch):
-                for rows in torch.randperm(len(inputs)).split(batch_size):
-                    loss = model.loss(inputs.index_select(0, rows), targets.index_select(0, rows))
+            model.train()
+            with seeded(seed, "epoch", epoch, device=inputs.device):
+                for batch, rows in enumerate(torch.randperm(len(inputs)).to(inputs.device).split(batch_size)):
+                    done = (epoch + batch / n_batches) / epochs
+                    loss = objective(inputs.index_select(0, rows), targets.index_select(0, rows), done)
                     total += loss.item() * len(rows)
                     if not math.isfinite(total):
                         raise FloatingPointError(
                             f"The loss of {name} became {total} in epoch {epoch + 1}. Lower lr={lr}."
                         )
-                    progress.descend(loss, lr)
+                    progress.descend(loss, lr * SCHEDULES[schedule](done))
                     bar.update()
-            if not all(weight.isfinite().all() for weight in progress.weights):
-                raise FloatingPointError(f"The weights of {name} overflowed in epoch {epoch + 1}. Lower lr={lr}.")
+                model.eval()
+                if not all(weight.isfinite().all() for weight in progress.weights):
+                    raise FloatingPointError(f"The weights of {name} overflowed in epoch {epoch + 1}. Lower lr={lr}.")
+                if validation:
+                    progress.note_accuracy(accuracy(model, *validation))
             history.losses.append(total / len(inputs))
             history.seconds += time.perf_counter() - start
-            bar.set_postfix(epoch=f"{epoch + 1}/{epochs}", loss=history.losses[-1], refresh=False)
+            watched = {"validation": history.accuracies[-1]} if validation else {}
+            bar.set_postfix({"epoch": f"{epoch + 1}/{epochs}", "loss": history.losses[-1], **watched}, refresh=False)
             if resume:
                 progress.write(resume)
-    model.eval()
+    progress.finish()
     return history
 
 
@@ -77,22 +113,29 @@ def fit_best(
     name: str = "training",
     **settings: Any,
 ) -> tuple[Model, History]:
-    """`fit` from several random starts, and keep the model whose loss on the training set is lowest.
+    """`fit` from several random starts, and keep the best: on validation if that is watched, else by training loss.
 
     `resume` is a folder here, and the history's seconds are those of all starts.
     """
     runs = []
     for start in range(starts):
         with seeded(seed, "weights", start):
-            model = make_model()
+            model = make_model().to(inputs.device)
         file = resume / f"{start}.safetensors" if resume else None
         label = name if starts == 1 else f"{name}, start {start + 1}/{starts}"
         runs.append((model, fit(model, inputs, targets, seed=f"{seed}/{start}", resume=file, name=label, **settings)))
-    model, history = runs[0] if starts == 1 else min(runs, key=lambda run: _total_loss(run[0], inputs, targets))
-    return model, History(history.losses, sum(history.seconds for _, history in runs))
+    model, history = runs[0] if starts == 1 else min(runs, key=lambda run: _badness(*run, inputs, targets))
+    history.seconds = sum(other.seconds for _, other in runs)
+    return model, history
+
+
+def _accuracy(model: nn.Module, images: Tensor, labels: Tensor) -> float:
+    return (judge(model, images).predictions == labels).double().mean().item()
 
 
 @torch.no_grad()
-def _total_loss(model: Model, inputs: Tensor, targets: Tensor) -> float:
+def _badness(model: Model, history: History, inputs: Tensor, targets: Tensor) -> float:
+    if history.accuracies:
+        return -max(history.accuracies)
     batches = zip(inputs.split(1000), targets.split(1000), strict=True)
     return sum(model.loss(batch, wanted).item() * len(batch) for batch, wanted in batches)

@@ -12,17 +12,19 @@ from aeshield.core.files import read_tensors, write_tensors
 
 @dataclass
 class History:
-    """Each epoch's mean loss, and the seconds that the epochs took in all."""
+    """Each epoch's mean loss and, if it was watched, validation accuracy; and the seconds that all epochs took."""
 
     losses: list[float] = field(default_factory=list)
     seconds: float = 0.0
+    accuracies: list[float] = field(default_factory=list)
 
 
 class Progress:
-    """A model's weights, Adam's averages, and the history so far."""
+    """A model's weights, Adam's averages, the best epoch's weights, and the history so far."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.model, self.history = model, History()
+    def __init__(self, model: nn.Module, *, weight_decay: float, keeps_best: bool) -> None:
+        self.model, self.history, self.weight_decay = model, History(), weight_decay
+        self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()} if keeps_best else {}
         self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         if not self.weights:
             raise ValueError("The model has no weights to train. For a loaded one, call `requires_grad_()` first.")
@@ -31,12 +33,13 @@ class Progress:
         self.steps = [torch.zeros((), device=weight.device) for weight in self.weights]
 
     def descend(self, loss: Tensor, lr: float) -> None:
-        """Take one step of Adam, with torch's defaults."""
+        """Take one step of AdamW, with torch's betas."""
         # The functional form, since `torch.optim.Adam` costs every stage a second to import the compiler.
         # The fused kernel walks raw memory, so each gradient must be laid out like its weight.
+        found = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         gradients = [
             gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
-            for weight, gradient in zip(self.weights, torch.autograd.grad(loss, self.weights), strict=True)
+            for weight, gradient in zip(self.weights, found, strict=True)
         ]
         with torch.no_grad():
             adam(
@@ -51,13 +54,27 @@ class Progress:
                 beta1=0.9,
                 beta2=0.999,
                 lr=lr,
-                weight_decay=0,
+                weight_decay=self.weight_decay,
+                decoupled_weight_decay=True,
                 eps=1e-8,
                 maximize=False,
             )
 
+    def note_accuracy(self, accuracy: float) -> None:
+        """Remember the weights if no earlier epoch did better."""
+        self.history.accuracies.append(accuracy)
+        if accuracy == max(self.history.accuracies):
+            for name, tensor in self.model.state_dict().items():
+                self.best[name].copy_(tensor)
+
+    def finish(self) -> None:
+        if self.best:
+            self.model.load_state_dict(self.best)
+        self.model.eval()
+
     def write(self, path: Path) -> None:
-        write_tensors(path, self._tensors(), {"history": asdict(self.history)})
+        copies = {name: tensor.clone() for name, tensor in self._tensors().items()}  # a model may tie two weights
+        write_tensors(path, copies, {"history": asdict(self.history)})
 
     def resume(self, path: Path) -> None:
         """Continue from the file. One that is missing or damaged means starting over."""
@@ -71,4 +88,5 @@ class Progress:
 
     def _tensors(self) -> dict[str, Tensor]:
         optimiser = enumerate([*self.means, *self.squares, *self.steps])
-        return self.model.state_dict() | {f"adam.{index}": tensor for index, tensor in optimiser}
+        best = {f"best.{name}": tensor for name, tensor in self.best.items()}
+        return self.model.state_dict() | best | {f"adam.{index}": tensor for index, tensor in optimiser}

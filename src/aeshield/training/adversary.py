@@ -1,0 +1,50 @@
+"""Adversarial training (Madry et al.): learn from PGD's examples, and be judged by a stronger attack."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic.dataclasses import dataclass
+from torch import Tensor, nn
+
+from aeshield.attacks import APGD, PGD
+from aeshield.attacks.attack import OPTIONS
+from aeshield.attacks.inputs import frozen
+from aeshield.core.budget import Budget, Norm
+from aeshield.evaluation import evaluate
+from aeshield.evaluation.goals import Goal
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True, kw_only=True, config=OPTIONS)
+class Adversary:
+    """Replaces each batch by what `steps` of PGD make of it, each of `step_fraction` × eps (by default 2 / steps).
+
+    The budget grows from 0 to `eps` over the first `ramp` of training, since a full one from the start can leave a
+    model with one answer for everything. The clean batch keeps the share `clean_weight` of the loss.
+    """
+
+    eps: PositiveFloat
+    norm: Norm = "linf"
+    steps: PositiveInt = 5
+    step_fraction: PositiveFloat | None = None
+    ramp: Share = 0.2
+    clean_weight: Share = 0.0
+
+    def loss(
+        self, model: nn.Module, loss: Callable[[Tensor, Tensor], Tensor], images: Tensor, labels: Tensor, done: float
+    ) -> Tensor:
+        """Return the `loss` of a batch under attack, when the share `done` of all steps is behind."""
+        attack = PGD(steps=self.steps, step_fraction=self.step_fraction or 2 / self.steps)
+        budget = Budget(self.eps * (done / self.ramp if done < self.ramp else 1), self.norm)
+        with frozen(model):
+            examples = attack(Goal(model, labels).fooling(attack.loss), images, budget)
+        attacked = loss(examples, labels)
+        return torch.lerp(attacked, loss(images, labels), self.clean_weight) if self.clean_weight else attacked
+
+    def accuracy(self, model: nn.Module, images: Tensor, labels: Tensor) -> float:
+        """Return what a stronger attack leaves. A model can learn to blunt the short one without being robust."""
+        attack = APGD(steps=max(20, 2 * self.steps))
+        return evaluate(model, images, labels, self.eps, attack=attack, norm=self.norm)[0].accuracy

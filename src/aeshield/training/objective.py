@@ -1,0 +1,42 @@
+"""What a training step minimises: the model's loss, perhaps on an adversary's examples, plus any penalties."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from torch import Tensor, nn
+
+from aeshield.core.model import Model, plain_loss
+
+if TYPE_CHECKING:  # training without an adversary does not depend on the attacks' code
+    from aeshield.training.adversary import Adversary
+
+# Each term's weight. A term is a function of the model and a batch, or the name x of its parts' method `x_penalty`.
+Penalties = Mapping[str | Callable[[nn.Module, Tensor], Tensor], float]
+
+
+class Objective:
+    def __init__(
+        self, model: nn.Module, adversary: "Adversary | None" = None, penalties: Penalties | None = None
+    ) -> None:
+        self._model, self._adversary = model, adversary
+        self._loss = model.loss if isinstance(model, Model) else partial(plain_loss, model)
+        self._terms = [(term, weight) for key, weight in (penalties or {}).items() for term in _terms(model, key)]
+
+    def __call__(self, inputs: Tensor, targets: Tensor, done: float = 1.0) -> Tensor:
+        """Return a batch's loss, when the share `done` of all steps is behind."""
+        if self._adversary:
+            loss = self._adversary.loss(self._model, self._loss, inputs, targets, done)
+        else:
+            loss = self._loss(inputs, targets)
+        for term, weight in self._terms:
+            loss = loss + weight * term(inputs)
+        return loss
+
+
+def _terms(model: nn.Module, key: str | Callable[[nn.Module, Tensor], Tensor]) -> list[Callable[[Tensor], Tensor]]:
+    if callable(key):
+        return [partial(key, model)]
+    if terms := [getattr(part, f"{key}_penalty") for part in model.modules() if hasattr(part, f"{key}_penalty")]:
+        return terms
+    raise ValueError(f"The model has no penalty {key!r}: none of its parts has a method `{key}_penalty`.")
