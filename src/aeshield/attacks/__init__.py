@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from aeshield.attacks.apgd import APGD
-from aeshield.attacks.attack import Attack
+from aeshield.attacks.attack import Attack, Search
 from aeshield.attacks.carlini_wagner import CarliniWagner
 from aeshield.attacks.fgsm import FGSM
 from aeshield.attacks.pgd import PGD, MomentumPGD
@@ -22,6 +22,7 @@ __all__ = [
     "CarliniWagner",
     "MomentumPGD",
     "RandomNoise",
+    "Search",
     "Square",
     "build_attack",
 ]

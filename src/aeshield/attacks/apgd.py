@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 from torch import Tensor
 
-from aeshield.attacks.attack import OPTIONS, Attack, Loss, Search
+from aeshield.attacks.attack import OPTIONS, Loss, Search, SteppedAttack
 from aeshield.core.budget import per_image
 
 _MOMENTUM = 0.25
@@ -15,7 +15,7 @@ _RISING_SHARE = 0.75
 
 
 @dataclass(frozen=True, kw_only=True, config=OPTIONS)
-class APGD(Attack):
+class APGD(SteppedAttack):
     """APGD, from a step of `step_fraction` × eps. `rivals=n` attacks the n likeliest wrong classes one by one."""
 
     steps: PositiveInt = 100
@@ -23,13 +23,6 @@ class APGD(Attack):
     random_start: bool = True
     rivals: NonNegativeInt = 0
     loss: Loss = "margin"
-
-    @property
-    def moves(self) -> int:
-        return self.steps
-
-    def start(self, search: Search) -> Tensor:
-        return search.budget.sample(search.clean) if self.random_start else search.clean
 
     def move(self, search: Search, step: int) -> Tensor:
         memory, value = search.memory, search.reading.value

@@ -7,7 +7,7 @@ import torch
 from pydantic import ConfigDict
 from torch import Tensor
 
-from aeshield.attacks.objective import Objective, Reading, read_with_gradient, row_batches
+from aeshield.attacks.objective import Objective, Reading, read_gradient, read_with_gradient, row_batches
 from aeshield.core.budget import Budget
 
 Loss = Literal["cross_entropy", "margin"]
@@ -47,6 +47,8 @@ class Attack:
     # The classic attacks are defined by their last iterate; the others return the best one that they met.
     keeps_best: ClassVar[bool] = True
     stops_at_goal: ClassVar[bool] = True
+    # With this and without `keeps_best`, the loop skips `search.reading`.
+    reads_only_gradient: ClassVar[bool] = False
     # These two tell the caller which objective to pass.
     loss: Loss = "margin"
     rivals: int = 0
@@ -96,7 +98,9 @@ class Attack:
         return 16 * int(search.reading.finished.sum()) >= len(search.rows)
 
     def _read(self, objective: Objective, search: Search, *, with_gradient: bool) -> None:
-        if with_gradient:
+        if self.reads_only_gradient and not self.keeps_best:
+            search.gradient = read_gradient(objective, search.point, search.rows)
+        elif with_gradient:
             search.reading, search.gradient = read_with_gradient(objective, search.point, search.rows)
         else:
             search.reading = objective(search.point, search.rows)
@@ -106,3 +110,17 @@ class Attack:
             better = (value >= search.best_value).nonzero()[:, 0]
             search.best.index_copy_(0, better, search.point.index_select(0, better))
             search.best_value = torch.fmax(search.best_value, value)
+
+
+class SteppedAttack(Attack):
+    """An attack of `steps` moves, from a random point of the budget if `random_start` is set."""
+
+    steps: int
+    random_start: bool
+
+    @property
+    def moves(self) -> int:
+        return self.steps
+
+    def start(self, search: Search) -> Tensor:
+        return search.budget.sample(search.clean) if self.random_start else search.clean

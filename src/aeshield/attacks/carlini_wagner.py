@@ -10,7 +10,7 @@ from torch import Tensor
 
 from aeshield.attacks.attack import OPTIONS, Attack, Search
 from aeshield.attacks.objective import GOAL_MET
-from aeshield.core.budget import lengths, per_image
+from aeshield.core.budget import lengths, limits, per_image
 
 _BETAS = (0.9, 0.999)
 
@@ -20,6 +20,7 @@ class CarliniWagner(Attack):
     """Adam on distance² − c × margin, in `rounds` rounds of `steps` steps that search for each image's c.
 
     The loop's projection keeps the pixels in range, where the paper changes variables through tanh.
+    `learning_rate` is a share of that range.
     """
 
     stops_at_goal: ClassVar[bool] = False
@@ -50,7 +51,9 @@ class CarliniWagner(Attack):
         mean = memory["mean"].lerp_(slope, 1 - _BETAS[0]) / (1 - _BETAS[0] ** (age + 1))
         square = memory["square"].lerp_(slope.square(), 1 - _BETAS[1]) / (1 - _BETAS[1] ** (age + 1))
         rate = self.learning_rate * (1 + math.cos(math.pi * age / self.steps)) / 2
-        return point - rate * mean / (square.sqrt() + 1e-12)
+        low, high = limits(search.budget.bounds, point)
+        width = torch.as_tensor(high - low).nan_to_num(posinf=1.0)
+        return point - rate * width * mean / (square.sqrt() + 1e-12)
 
     def _start_round(self, search: Search, *, first: bool) -> None:
         memory = search.memory

@@ -2,13 +2,43 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from aeshield.core.budget import UNIT_RANGE, Bounds, as_bounds, limits
 from aeshield.core.verdict import Predictor
 
+Array = Tensor | np.ndarray
+
 _ROUNDING = 1e-6  # resizing can overshoot [0, 1] by this much
+
+
+def as_tensor(values: Any, *, name: str) -> Tensor:
+    """Return a tensor as it is, and a copy of anything that NumPy can read as numbers."""
+    try:
+        return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
+    except (TypeError, ValueError) as error:
+        found = f"{type(values).__name__} of {values.dtype}" if hasattr(values, "dtype") else type(values).__name__
+        raise TypeError(f"{name} must be a tensor or an array of numbers, got {found}.") from error
+
+
+def as_images(images: Array, bounds: Bounds = UNIT_RANGE) -> Tensor:
+    """Return a batch of floats inside `bounds`. Integers count only in units that the caller has stated."""
+    batch = as_tensor(images, name="images").detach()
+    if not batch.is_floating_point() and as_bounds(bounds) != UNIT_RANGE:
+        batch = batch.float()
+    check_pixels(batch, bounds)
+    return batch
+
+
+def as_labels(labels: Array, images: Tensor, *, name: str = "labels") -> Tensor:
+    """Return one class index (batch,) for each of `images`, on their device."""
+    classes = as_tensor(labels, name=name)
+    check_labels(images, classes, name=name)
+    return classes.to(images.device, torch.long)
 
 
 def check_labels(images: Tensor, labels: Tensor, *, name: str = "labels") -> None:
@@ -30,14 +60,27 @@ def check_classes(labels: Tensor, n_classes: int, *, name: str = "labels") -> No
         raise ValueError(f"The model has {n_classes} classes, so {name} must lie in 0 to {n_classes - 1}, got {found}.")
 
 
-def check_pixels(images: Tensor) -> None:
-    """Refuse images that are not floats in [0, 1], where budgets have their meaning."""
-    low, high = (float(bound) for bound in images.detach().aminmax()) if images.numel() else (0.0, 1.0)
-    if not (images.is_floating_point() and low >= -_ROUNDING and high <= 1 + _ROUNDING):
-        raise ValueError(
-            f"images must be floats in [0, 1], got {images.dtype} from {low:g} to {high:g}. "
-            "Scale them, and do any standardising inside the model."
-        )
+def check_pixels(images: Tensor, bounds: Bounds = UNIT_RANGE) -> None:
+    """Refuse images that are not floats inside `bounds`, where budgets have their meaning."""
+    low, high = limits(as_bounds(bounds), images)
+    if not images.numel():
+        return
+    each = isinstance(low, Tensor)
+    least, most = images.detach().aminmax(dim=0 if each else None)
+    slop = _ROUNDING * torch.maximum(least.abs(), most.abs()).clamp_min(1)
+    inside = (least + slop >= low) & (most - slop <= high)
+    if images.is_floating_point() and inside.all():
+        return
+    where = ""
+    if each:
+        index = int(inside.flatten().int().argmin())
+        least, most, low, high = (values.flatten()[index] for values in (least, most, low, high))
+        where = f" in feature {index}"
+    span = f" from {float(least):g} to {float(most):g}"
+    raise ValueError(
+        f"images must be floats in [{float(low):g}, {float(high):g}]{where}, got {images.dtype}{span}. "
+        "Scale them and do any standardising inside the model, or state their range with bounds=(low, high)."
+    )
 
 
 @contextmanager

@@ -7,15 +7,16 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 from torch import Tensor
 
-from aeshield.attacks.attack import OPTIONS, Attack, Loss, Search
+from aeshield.attacks.attack import OPTIONS, Loss, Search, SteppedAttack
 from aeshield.core.budget import per_image
 
 
 @dataclass(frozen=True, kw_only=True, config=OPTIONS)
-class PGD(Attack):
+class PGD(SteppedAttack):
     """Equal steps up the gradient: of `step_size`, of `step_fraction` × eps, or else of 2.5 eps / steps."""
 
     keeps_best: ClassVar[bool] = False
+    reads_only_gradient: ClassVar[bool] = True
     steps: PositiveInt = 40
     step_size: PositiveFloat | None = None
     step_fraction: PositiveFloat | None = None
@@ -25,13 +26,6 @@ class PGD(Attack):
     def __post_init__(self) -> None:
         if self.step_size is not None and self.step_fraction is not None:
             raise ValueError("Give step_size or step_fraction, not both.")
-
-    @property
-    def moves(self) -> int:
-        return self.steps
-
-    def start(self, search: Search) -> Tensor:
-        return search.budget.sample(search.clean) if self.random_start else search.clean
 
     def move(self, search: Search, step: int) -> Tensor:
         size = self.step_size or (self.step_fraction or 2.5 / self.steps) * search.budget.eps

@@ -2,29 +2,36 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 Norm = Literal["linf", "l2"]
+Limit = float | tuple[float, ...]  # one for all features, or one for each
+Bounds = tuple[Any, Any]  # (low, high) as a caller gives them: numbers, or arrays with one entry a feature
+
+UNIT_RANGE = (0.0, 1.0)
 
 _NEWTON_STEPS = 4
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A ball of radius `eps` around each image, cut to [0, 1] unless `clip` is false."""
+    """A ball of radius `eps` around each image, cut to `bounds` unless `clip` is false."""
 
     eps: float
     norm: Norm = "linf"
     clip: bool = True
+    bounds: Bounds = UNIT_RANGE
 
     def __post_init__(self) -> None:
         if not 0 <= self.eps < math.inf:
             raise ValueError(f"eps must be a finite number, 0 or more, got {self.eps}.")
         if self.norm not in ("linf", "l2"):
             raise ValueError(f"norm must be 'linf' or 'l2', got {self.norm!r}.")
+        object.__setattr__(self, "bounds", as_bounds(self.bounds))
 
     def project(self, candidate: Tensor, *, around: Tensor) -> Tensor:
         """Return the allowed images (batch, …) nearest to `candidate`."""
@@ -32,7 +39,7 @@ class Budget:
             inside = candidate.clamp(around - self.eps, around + self.eps)
         else:
             inside = around + self._shrink(candidate - around, around)
-        return inside.clamp_(0, 1) if self.clip else inside
+        return inside.clamp_(*limits(self.bounds, around)) if self.clip else inside
 
     def steepest(self, gradient: Tensor) -> Tensor:
         """Return the step of length 1, in this norm, that climbs most; 0 where the gradient is 0."""
@@ -58,15 +65,46 @@ class Budget:
         tiny = torch.finfo(offset.dtype).tiny
         share = (self.eps**2 / squares.sum(dim=1, keepdim=True).clamp_min(tiny)).clamp_max(1)
         if self.clip:
-            # Scaling and then clipping would waste the budget on pixels that are already 0 or 1. The clipped
+            # Scaling and then clipping would waste the budget on pixels that are at a bound. The clipped
             # length² is concave in `share`, so Newton's steps from below never leave the ball.
-            room = torch.where(offset > 0, 1 - around, around).square().flatten(1)
+            low, high = limits(self.bounds, around)
+            room = torch.where(offset > 0, high - around, around - low).square().flatten(1)
             for _ in range(_NEWTON_STEPS):
                 wanted = share * squares
                 unspent = self.eps**2 - torch.minimum(wanted, room).sum(dim=1, keepdim=True)
                 slope = (squares * (wanted < room)).sum(dim=1, keepdim=True)
                 share = (share + unspent.clamp_min(0) / slope.clamp_min(tiny)).clamp_max(1)
         return offset * per_image(share.sqrt(), offset)
+
+
+def as_bounds(bounds: Bounds) -> tuple[Limit, Limit]:
+    """Check (low, high), and return two numbers, or two tuples with one number a feature."""
+    rule = "bounds must be (low, high) with low < high: two numbers, or two arrays with one entry a feature"
+    try:
+        low, high = torch.broadcast_tensors(*(torch.as_tensor(side, dtype=torch.float64) for side in bounds))
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"{rule}; got {bounds!r}.") from None
+    if not ((low <= high).all() and (low < high).any()):  # a single feature may be constant
+        raise ValueError(f"{rule}; got {bounds!r}.")
+    if low.numel() == 1:
+        return low.item(), high.item()
+    return tuple(low.flatten().tolist()), tuple(high.flatten().tolist())
+
+
+def limits(bounds: tuple[Limit, Limit], images: Tensor) -> tuple[Any, Any]:
+    """Return checked bounds as two numbers, or as two tensors in the shape of one of `images`."""
+    low, high = bounds
+    if not isinstance(low, tuple):
+        return low, high
+    if len(low) != images.shape[1:].numel():
+        raise ValueError(f"bounds are for {len(low)} features, but the images have shape {tuple(images.shape[1:])}.")
+    low_each, high_each = _table(bounds).to(images).view(2, *images.shape[1:])
+    return low_each, high_each
+
+
+@lru_cache(maxsize=4)
+def _table(bounds: tuple[Limit, Limit]) -> Tensor:
+    return torch.tensor(bounds, dtype=torch.float64)
 
 
 def per_image(values: Tensor, images: Tensor) -> Tensor:

@@ -1,45 +1,76 @@
 """Adversarial examples from one attack: made once, to be scored by any number of defenses."""
 
+import warnings
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from aeshield.attacks.attack import Attack
-from aeshield.attacks.inputs import frozen
+from aeshield.attacks import KINDS, Attack
+from aeshield.attacks.inputs import Array, as_images, frozen
 from aeshield.attacks.objective import all_gradients, read_all, row_batches
-from aeshield.core.budget import Budget
+from aeshield.core.budget import UNIT_RANGE, Bounds, Budget
 from aeshield.core.seeds import seeded
-from aeshield.core.verdict import Predictor, judge
+from aeshield.core.verdict import judge
+from aeshield.evaluation.custody import confine, run_function
+from aeshield.evaluation.foreign import AttackFunction, as_function
 from aeshield.evaluation.goals import Goal
+from aeshield.evaluation.probe import AnyModel, adapt
 from aeshield.evaluation.threat import aim
+
+AnyAttack = Any  # an `Attack`, an attack of Foolbox or ART, or a function (model, images, labels, budget)
 
 
 def generate(
-    model: Predictor,
-    images: Tensor,
-    labels: Tensor,
+    model: AnyModel,
+    images: Array,
+    labels: Array,
     *,
-    attack: Attack,
+    attack: AnyAttack,
     budget: Budget,
-    targets: Tensor | None = None,
+    targets: Array | None = None,
     draws: int = 1,
     seed: int = 0,
 ) -> Tensor:
-    """Return the attack's example for each of images (batch, …) in [0, 1]. The options are those of `evaluate`."""
+    """Return the attack's example for each of images (batch, …) in the budget's bounds. Options are `evaluate`'s."""
+    attack, images = as_attack(attack, targeted=targets is not None), as_images(images, budget.bounds)
     with frozen(model), seeded(seed, device=images.device):
-        return run_attack(attack, aim(model, images, labels, targets=targets, draws=draws), images.detach(), budget)
+        goal = aim(adapt(model, images), images, labels, targets=targets, draws=draws)
+        examples, doubts = run_attack(attack, goal, images, budget)
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
+    return examples
 
 
-def gradient_signs(model: Predictor, images: Tensor, labels: Tensor) -> Tensor:
+def gradient_signs(model: AnyModel, images: Array, labels: Array, *, bounds: Bounds = UNIT_RANGE) -> Tensor:
     """Return the int8 signs from which `budget.project(images + eps * signs, around=images)` is L∞ FGSM at any eps."""
+    images = as_images(images, bounds)
     with frozen(model), seeded(0, device=images.device):
-        objective = aim(model, images, labels).fooling("cross_entropy")
+        objective = aim(adapt(model, images), images, labels).fooling("cross_entropy")
         return torch.cat([gradient.sign().to(torch.int8) for gradient in all_gradients(objective, images)])
 
 
-def run_attack(attack: Attack, goal: Goal, images: Tensor, budget: Budget) -> Tensor:
-    """Give the attack the objective that it asks for, and return one example an image."""
+def as_attack(attack: AnyAttack, *, targeted: bool) -> Attack | AttackFunction:
+    """Return what `run_attack` takes, or raise a TypeError."""
+    return attack if isinstance(attack, Attack) else as_function(attack, targeted=targeted)
+
+
+def run_attack(
+    attack: Attack | AttackFunction, goal: Goal, images: Tensor, budget: Budget
+) -> tuple[Tensor, tuple[str, ...]]:
+    """Return one example an image, inside the budget, and any warning about the attack."""
     if budget.eps == 0 or not len(images):
-        return images.clone()
+        return images.clone(), ()
+    if not isinstance(attack, Attack):
+        return confine(run_function(attack, goal, images, budget), images, budget)
+    if type(attack) in KINDS.values():
+        return _climb(attack, goal, images, budget), ()
+    # A subclass may have replaced the loop that projects.
+    return confine(_climb(attack, goal, images.clone(), budget), images, budget)
+
+
+def _climb(attack: Attack, goal: Goal, images: Tensor, budget: Budget) -> Tensor:
+    """Give the attack the objective that it asks for."""
     if not attack.rivals or goal.targets is not None:
         return attack(goal.fooling(attack.loss), images, budget)
     rivals = goal.likeliest_rivals(judge(goal.model, images), attack.rivals)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from aeshield.attacks.attack import Loss
-from aeshield.attacks.objective import GOAL_MET, Objective, Reading, all_gradients
+from aeshield.attacks.objective import GOAL_MET, Objective, Reading, WithHeight, all_gradients
 from aeshield.core.verdict import NO_CLASS, Predictor, Verdict, as_verdict, judge
 
 # An image is left alone only once it is this far past the boundary, relative to its logits. A closer example
@@ -41,6 +41,7 @@ class Goal:
         rejected, rising with the slack; and 1 + margin when the goal is met.
         """
         width = 1 if rivals is None else rivals.shape[1]
+        wanted = self.labels if self.targets is None else self.targets
         finished = torch.zeros_like(self.labels, dtype=torch.bool)
         multipliers = _Multipliers(len(self.labels) * width, self.labels.device)
 
@@ -48,7 +49,7 @@ class Goal:
             owners = rows // width
             verdict = as_verdict(self.model(points))
             logits, slack = verdict
-            classes = (self.labels if self.targets is None else self.targets)[owners]
+            classes = wanted[owners]
             margin = self._margin(logits, classes, None if rivals is None else rivals.flatten()[rows])
             height = margin if loss == "margin" else self._cross_entropy(logits, classes)
             rejects = not bool(slack.isposinf().all())
@@ -71,7 +72,10 @@ class Goal:
                     finished[owners[clear]] = True
             return Reading(value, height, finished[owners])
 
-        return objective
+        def plain_loss(points: Tensor, rows: Tensor) -> Tensor:
+            return self._cross_entropy(as_verdict(self.model(points)).logits, wanted[rows // width])
+
+        return objective if loss == "margin" else WithHeight(objective, plain_loss)
 
     def rejection(self) -> Objective:
         """Return the objective of forcing a rejection: −slack, plus 1 once it is met."""

@@ -5,39 +5,29 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from aeshield.attacks.inputs import check_classes, check_labels, check_pixels
+from aeshield.attacks.inputs import Array, as_labels, check_classes
 from aeshield.core.verdict import Predictor, Verdict, as_verdict, judge
 from aeshield.evaluation.goals import Goal
 
 _PROBED_IMAGES = 16
 
 
-def aim(model: Predictor, images: Tensor, labels: Tensor, *, targets: Tensor | None = None, draws: int = 1) -> Goal:
-    """Check the inputs, and try the model on a few images to learn how it can be attacked."""
-    check_labels(images, labels)
-    check_pixels(images)
+def aim(model: Predictor, images: Tensor, labels: Array, *, targets: Array | None = None, draws: int = 1) -> Goal:
+    """Check the classes, and learn how a model that `adapt` has passed can be attacked."""
+    labels = as_labels(labels, images)
     if draws < 1:
         raise ValueError(f"draws must be 1 or more, got {draws}.")
     sample = images[:_PROBED_IMAGES].detach()
-    n_classes = judge(model, sample.clone()).logits.shape[1]
+    n_classes = judge(model, sample).logits.shape[1]
     check_classes(labels, n_classes)
     if targets is not None:
-        check_labels(images, targets, name="targets")
+        targets = as_labels(targets, images, name="targets")
         check_classes(targets, n_classes, name="targets")
-        targets = targets.long()
-    model = harmless(model, images)
     if _refuses_gradients(model, sample):
         model = partial(_without_gradients, model)
     if draws > 1:
         model = partial(_averaged, model, draws)
-    return Goal(model, labels.long(), targets)
-
-
-def harmless(model: Predictor, images: Tensor) -> Predictor:
-    """Return the model, or one that hands it copies if it writes to its input, as in-place normalising does."""
-    sample = images[:_PROBED_IMAGES].detach().clone()
-    judge(model, sample)
-    return model if torch.equal(sample, images[:_PROBED_IMAGES]) else lambda points: model(points.clone())
+    return Goal(model, labels, targets)
 
 
 def is_random(model: Predictor, images: Tensor) -> bool:
@@ -55,7 +45,7 @@ def _refuses_gradients(model: Predictor, sample: Tensor) -> bool:
             total = logits.sum() + slack.sum()
             if total.requires_grad:
                 torch.autograd.grad(total, points, allow_unused=True)
-    except RuntimeError:
+    except (RuntimeError, TypeError, ValueError):
         return True
     return False
 
