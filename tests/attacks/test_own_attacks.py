@@ -46,6 +46,7 @@ ATTACKS = {
     "art l2": ("l2", lambda: FastGradientMethod(in_art(TwoClassLinear()), norm=2)),
     "art class": ("l2", lambda: partial(ProjectedGradientDescent, max_iter=4)),
     "function": ("l2", lambda: one_step),
+    "float64": ("linf", lambda: lambda model, x, *rest, **options: one_step(model, x.double(), *rest, **options)),
     "subclass": ("linf", OneStep),
 }
 

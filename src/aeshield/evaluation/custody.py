@@ -20,7 +20,8 @@ _ROUNDING = 1e-5
 
 def run_function(attack: AttackFunction, goal: Goal, images: Tensor, budget: Budget) -> Tensor:
     """Call the attack on copies of the images, batch by batch, and return whatever it makes of them."""
-    model, examples = Logits(goal.model).eval(), []
+    # Some of ART's attacks drift into float64.
+    model, examples = Logits(lambda points: goal.model(points.to(images.dtype))), []
     with _other_generators_seeded(), torch.enable_grad():
         for rows in row_batches(images):
             targets = {} if goal.targets is None else {"targets": goal.targets[rows]}
