@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch.nn.functional import interpolate
 from aeshield.core.files import read_tensors, write_tensors
 from aeshield.core.model import Shape
 
-_SPLITS = ("train", "validation", "test")
+SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -45,33 +46,62 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Label i means `classes[i]`. `validation` and `test` together are the source's test set."""
+    """Label i means `classes[i]`. `preprocessing` says, in JSON values, how a raw input became an image here."""
 
     classes: list[str]
     train: Split
     validation: Split
     test: Split
+    preprocessing: dict[str, Any] | None = None
+
+
+def to_8_bits(images: Tensor) -> Tensor:
+    """Round values in [0, 1] to the nearest multiple of 1/255."""
+    return (images * 255).round_().div_(255)
 
 
 def write_dataset(dataset: Dataset, path: Path) -> None:
-    """Store a dataset, at 8 bits a pixel."""
+    """Store a dataset without loss: at 8 bits a value where that is exact, and otherwise at 32."""
     tensors = {}
-    for name in _SPLITS:
+    for name in SPLITS:
         split = getattr(dataset, name)
-        tensors[f"{name}.images"] = (split.images * 255).round_().to(torch.uint8)
-        tensors[f"{name}.labels"] = split.labels
-    write_tensors(path, tensors, {"classes": dataset.classes})
+        tensors[f"{name}.images"] = _packed(split.images)
+        tensors[f"{name}.labels"] = split.labels.clone()  # safetensors refuses views of one tensor
+    write_tensors(path, tensors, {"classes": dataset.classes, "preprocessing": dataset.preprocessing})
 
 
 def read_dataset(path: str | Path) -> Dataset:
     """Read a file that `write_dataset` made."""
-    return Dataset(read_classes(path), *(read_split(path, name) for name in _SPLITS))
+    classes = read_classes(path)
+    train, validation, test = (read_split(path, name) for name in SPLITS)
+    return Dataset(classes, train, validation, test, read_preprocessing(path))
 
 
 def read_split(path: str | Path, name: str) -> Split:
     tensors, _ = read_tensors(path, prefix=f"{name}.")
-    return Split(tensors["images"].float().div_(255), tensors["labels"])
+    images = tensors["images"]
+    return Split(images.float().div_(255) if images.dtype == torch.uint8 else images, tensors["labels"])
 
 
 def read_classes(path: str | Path) -> list[str]:
-    return read_tensors(path, prefix="test.labels")[1]["classes"]
+    return _header(path)["classes"]
+
+
+def read_preprocessing(path: str | Path) -> dict[str, Any] | None:
+    return _header(path).get("preprocessing")
+
+
+def _header(path: str | Path) -> dict[str, Any]:
+    labels, header = read_tensors(path, prefix="test.labels")
+    if not labels:
+        raise ValueError(f"{path} holds no dataset. Is it a model?")
+    return header
+
+
+def _packed(images: Tensor) -> Tensor:
+    packed = torch.empty(images.shape, dtype=torch.uint8)
+    for chunk, target in zip(images.reshape(-1).split(2**20), packed.view(-1).split(2**20), strict=True):
+        if not torch.equal(to_8_bits(chunk), chunk):
+            return images.clone()
+        target.copy_((chunk * 255).round_())
+    return packed

@@ -1,0 +1,54 @@
+"""Name the classes of raw labels, and number them."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from aeshield.datasets.source import listed
+
+
+def named_labels(labels: np.ndarray, names: Sequence[str] | None) -> tuple[list[str], np.ndarray]:
+    """Return the distinct classes, and each label's position among them. With `names`, label i is `names[i]`."""
+    distinct, positions = np.unique(labels, return_inverse=True)
+    texts = [_text(label) for label in distinct]
+    if not names or not all(text.isdecimal() for text in texts) or (labels.dtype.kind == "U" and {*texts} <= {*names}):
+        return texts, positions
+    if max(map(int, texts)) >= len(names):
+        raise ValueError(f"There is a label {max(map(int, texts))}, but names only for 0 to {len(names) - 1}.")
+    return [_text(names[int(text)]) for text in texts], positions
+
+
+def chosen_classes(found: set[str], wanted: Sequence[str | int] | None, names: Sequence[str] | None) -> list[str]:
+    """Check the `wanted` classes, in which a number is a raw label. By default take all, numbers in numeric order."""
+    known = [_text(name) for name in names or ()]
+    if wanted is not None:
+        classes = [known[c] if isinstance(c, int) and 0 <= c < len(known) else _text(c) for c in wanted]
+        if not found >= set(classes) or len(set(classes)) < len(classes):
+            raise ValueError(f"classes={list(wanted)} must be distinct, and among {listed(sorted(found), 20)}.")
+    elif found <= set(known):
+        classes = [name for name in dict.fromkeys(known) if name in found]
+    elif all(re.fullmatch(r"-?\d+", name) for name in found):
+        classes = sorted(found, key=lambda name: (int(name), name))
+    else:
+        classes = sorted(found)
+    if len(classes) < 2:
+        raise ValueError(f"A dataset needs two classes or more, and this has only {listed(classes) or 'none'}.")
+    spellings: dict[str, str] = {}
+    for name in classes:
+        if len(name) > 1 and spellings.setdefault(name.casefold(), name) != name:
+            warnings.warn(f"{spellings[name.casefold()]!r} and {name!r} are read as two classes.", stacklevel=2)
+    return classes
+
+
+def numbered(texts: list[str], positions: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Return each label's position in `classes`, or -1."""
+    numbers = {_text(name): number for number, name in enumerate(classes)}
+    return np.array([numbers.get(text, -1) for text in texts], dtype=np.int64)[positions]
+
+
+def _text(label: object) -> str:
+    # macOS writes the accents of a folder's name as characters of their own.
+    return unicodedata.normalize("NFC", str(label)).strip()
