@@ -1,0 +1,59 @@
+"""Get a stage's inputs to where a worker with no copy of the project can fetch them."""
+
+from pathlib import Path
+
+from dvc.fs import get_fs_config, localfs
+from dvc.stage import Stage
+from dvc_data.hashfile.build import build
+
+from aeshield.cli.project.pipeline import EditedError, Pipeline, hashed_files
+from aeshield.cli.project.store import Manifest, Store, describe
+
+CODE = ("src", "stages")  # sent whole, since stages do not list the `__init__.py` files that they pass through
+
+
+class Shipping:
+    def __init__(self, pipeline: Pipeline, remote: str | None) -> None:
+        """Use the named remote, or the default one, or else the project's cache."""
+        self._pipeline, repo = pipeline, pipeline.repo
+        remote = remote or repo.config["core"].get("remote")
+        self.store = Store(
+            dict(get_fs_config(repo.config, name=remote)) if remote else {"url": repo.cache.local_cache_dir}
+        )
+        self._stored: set[str] = set()
+        self._code: dict[Path, str] | None = None
+
+    def can_move(self, stage: Stage) -> bool:
+        """A stage that keeps its last outputs, or that uses files outside the project, runs where those are."""
+        inside = all(item.is_in_repo for item in [*stage.deps, *stage.outs] if item not in stage.params)
+        return inside and not any(out.persist for out in stage.outs)
+
+    def send_inputs(self, stage: Stage) -> Manifest:
+        if self._code is None:
+            folders = [self._pipeline.root / folder for folder in CODE]
+            self._code = {file: md5 for path in folders if path.exists() for file, md5 in self._hash(str(path)).items()}
+        files = dict(self._code)
+        for dep in stage.deps:
+            files |= self._hash(dep.fs_path) if dep in stage.params else hashed_files(dep.fs_path, dep.obj)
+        if new := {md5: file for file, md5 in files.items() if md5 not in self._stored}:
+            self.store.put(self._cached(new))
+            self._stored |= new.keys()
+        return {self._pipeline.relative(str(file)): describe(file, md5) for file, md5 in files.items()}
+
+    def fetch_outputs(self, outputs: Manifest) -> None:
+        self.store.get(outputs, self._pipeline.root)
+        self._stored |= {file.md5 for file in outputs.values()}
+
+    def _hash(self, path: str) -> dict[Path, str]:
+        repo = self._pipeline.repo
+        *_, hashed = build(repo.cache.local, path, localfs, "md5", dry_run=True, ignore=repo.dvcignore)
+        return hashed_files(path, hashed)
+
+    def _cached(self, files: dict[str, Path]) -> dict[str, Path]:
+        """Go by way of the cache, which checks each copy: a file edited since its hashing must not be stored."""
+        cache = self._pipeline.repo.cache.local
+        cache.add([str(file) for file in files.values()], localfs, list(files), verify=True)
+        for md5, file in files.items():
+            if not cache.exists(md5):
+                raise EditedError(self._pipeline.relative(str(file)))
+        return {md5: Path(cache.oid_to_path(md5)) for md5 in files}
