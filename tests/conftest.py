@@ -35,6 +35,6 @@ def raw_sample(tmp_path_factory, sample_files):
 
 @pytest.fixture(scope="session")
 def digits(raw_sample):
-    from aeshield.datasets.idx import select_dataset
+    from aeshield.datasets.load import load_dataset
 
-    return select_dataset(raw_sample, list("0123456789"))
+    return load_dataset(raw_sample, validation_fraction=0.2, validation_from="test", stratify=False)

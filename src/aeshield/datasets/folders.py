@@ -1,6 +1,7 @@
 """Find the pictures of a dataset that is laid out as `<class>/…` or `<split>/<class>/…`."""
 
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -32,17 +33,22 @@ def read_folders(folder: Path) -> Source:
 
 def find_pictures(folder: Path) -> list[Path]:
     """List the pictures at any depth, in the order of their names, and warn of files that may be other pictures."""
-    files = _files(folder, ())
+    files = list(_files(folder, ()))
     if others := [file for file in files if file.suffix.lower() not in ("", *SUFFIXES, *_NOTES)]:
         warnings.warn(f"Left out, as they are in no known picture format: {listed(others, 3)}.", stacklevel=2)
     return [file for file in files if file.suffix.lower() in SUFFIXES]
 
 
-def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
+def has_pictures(folder: Path) -> bool:
+    return any(file.suffix.lower() in SUFFIXES for file in _files(folder, ()))
+
+
+def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     real = folder.resolve()
     if real in above:  # a link to a folder that holds it
-        return []
-    return [file for path in entries(folder) for file in (_files(path, (*above, real)) if path.is_dir() else [path])]
+        return
+    for path in entries(folder):
+        yield from _files(path, (*above, real)) if path.is_dir() else [path]
 
 
 def _by_class(folder: Path, pictures: list[tuple[str, ...]]) -> Samples:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aeshield.datasets.arrays import is_array_file, read_arrays
-from aeshield.datasets.folders import read_folders
+from aeshield.datasets.folders import has_pictures, read_folders
 from aeshield.datasets.source import Samples, Source, entries, split_of, suffix
 from aeshield.datasets.store import SPLITS, read_dataset
 from aeshield.datasets.table import is_table_file, read_tables
@@ -23,7 +23,8 @@ def read_source(
     if path.is_dir():
         files = [entry for entry in entries(path) if not entry.is_dir()]
         folders = [entry for entry in entries(path) if entry.is_dir()]
-    if len(folders) < 2:
+    albums = [folder for folder in folders if has_pictures(folder)]
+    if len(albums) < 2 and not any(split_of(album.name) for album in albums):
         if arrays := [file for file in files if is_array_file(file)]:
             return read_arrays(arrays)
         if tables := [file for file in files if is_table_file(file) or (file == path and suffix(file) == ".txt")]:

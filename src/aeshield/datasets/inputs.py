@@ -10,12 +10,17 @@ from torch import Tensor
 from aeshield.core.model import Shape
 from aeshield.datasets.folders import find_pictures
 from aeshield.datasets.limits import check_dataset
-from aeshield.datasets.preprocessing import Preprocessing, for_model, resized
+from aeshield.datasets.preprocessing import Preprocessing, for_model
+from aeshield.datasets.store import resized
 from aeshield.datasets.table import is_table_file, read_table
 
 
 def read_inputs(
-    paths: Sequence[str | Path], image_shape: Shape, preprocessing: Mapping[str, Any] | None
+    paths: Sequence[str | Path],
+    image_shape: Shape,
+    preprocessing: Mapping[str, Any] | None,
+    *,
+    encoding: str | None = None,
 ) -> tuple[Tensor, list[str]]:
     """Read picture files, folders of them and CSV rows as images (count, *image_shape) in [0, 1].
 
@@ -31,7 +36,7 @@ def read_inputs(
         if not path.exists():
             raise FileNotFoundError(f"There is no file or folder {path}.")
         if is_table_file(path):
-            table = read_table(path, label=known.label, features=known.features, labelled=False)
+            table = read_table(path, label=known.label, features=known.features, encoding=encoding, labelled=False)
             values = table.values
             names += [f"{path}:{line}" for line in table.lines]
         else:

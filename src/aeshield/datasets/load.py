@@ -47,7 +47,7 @@ def load_dataset(
 
     Args:
         label: a table's label column, by name or position.
-        features: the table's columns to use, by name. By default all but the label and a row index.
+        features: the table's columns to use, by name. By default all but the label, a row index and text.
         encoding: a table's, if it is not UTF-8.
         bounds: the raw (low, high) that become 0 and 1: numbers, or lists with one for each feature.
         shape: (height, width) or (channels, height, width) of the image in a flat row, or to bring pictures to.

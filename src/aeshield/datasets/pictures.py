@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from aeshield.datasets.limits import check_picture
 
@@ -18,9 +18,14 @@ _DEEP_WHITE = {"I": 65535, "F": 1}
 
 
 def picture_shape(path: Path) -> tuple[int, int, int]:
-    """Read from the header the most channels that a picture can have, and its height and width as stored."""
+    """Read from the header the most channels that a picture can have, and its upright height and width."""
     with _opened(path) as picture:
-        return 1 if Image.getmodebase(picture.mode) == "L" and picture.mode != "P" else 3, picture.height, picture.width
+        channels = 1 if Image.getmodebase(picture.mode) == "L" and picture.mode != "P" else 3
+        # Without "exif" in its header, `getexif` would decode a PNG.
+        is_on_its_side = "exif" in picture.info and picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (
+            (channels, picture.width, picture.height) if is_on_its_side else (channels, picture.height, picture.width)
+        )
 
 
 def read_picture(path: Path, background: float | None) -> tuple[np.ndarray, int]:

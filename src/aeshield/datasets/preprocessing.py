@@ -16,7 +16,7 @@ from aeshield.core.model import Shape
 from aeshield.datasets.bounds import Bounds, checked_bounds, evident_bounds, scaled
 from aeshield.datasets.limits import check_dataset
 from aeshield.datasets.pictures import picture_shape, read_picture
-from aeshield.datasets.store import Split, to_8_bits
+from aeshield.datasets.store import resized, to_8_bits
 
 _LUMA = (0.299, 0.587, 0.114)
 _PIXEL_NAME = re.compile(r"(pixel|pix|px)[\W_]*\d.*|\d+x\d+", re.IGNORECASE)
@@ -103,7 +103,7 @@ def for_arrays(
     bounds: Bounds | None,
     features: Sequence[str] | None,
 ) -> Preprocessing:
-    """Choose the bounds and the shape of arrays (count, …). Flat rows are features, unless they are evidently pixels."""
+    """Choose the bounds and the shape of arrays (count, …). Flat rows are features, unless evidently pixels."""
     stored = arrays[0].shape[1:]
     count, side = math.prod(stored), math.isqrt(math.prod(stored))
     is_square = side >= 4 and side**2 == count
@@ -176,7 +176,3 @@ def _fitted(images: Tensor, shape: Shape) -> Tensor:
         images = (_LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue).clamp_(0, 1)
     images = resized(images.contiguous(), (images.shape[1], shape[1], shape[2]))
     return torch.where(is_8_bit, to_8_bits(images), images)
-
-
-def resized(images: Tensor, shape: Shape) -> Tensor:
-    return Split(images, torch.empty(0)).resized(shape).images

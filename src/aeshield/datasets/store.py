@@ -36,12 +36,7 @@ class Split:
         return channels, height, width
 
     def resized(self, image_shape: Shape) -> "Split":
-        """Resize bilinearly, as Pillow does."""
-        if self.image_shape == image_shape:
-            return self
-        return Split(
-            interpolate(self.images, image_shape[1:], mode="bilinear", antialias=True).clamp_(0, 1), self.labels
-        )
+        return Split(resized(self.images, image_shape), self.labels)
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,13 @@ class Dataset:
     validation: Split
     test: Split
     preprocessing: dict[str, Any] | None = None
+
+
+def resized(images: Tensor, image_shape: Shape) -> Tensor:
+    """Resize bilinearly, as Pillow does."""
+    if images.shape[2:] == tuple(image_shape[1:]):
+        return images
+    return interpolate(images, image_shape[1:], mode="bilinear", antialias=True).clamp_(0, 1)
 
 
 def to_8_bits(images: Tensor) -> Tensor:

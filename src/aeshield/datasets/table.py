@@ -3,18 +3,20 @@
 import csv
 import gzip
 import re
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 
 import numpy as np
 
-from aeshield.datasets.limits import check_dataset
 from aeshield.datasets.cells import Numbers, is_number, plain_labels
+from aeshield.datasets.limits import check_dataset
 from aeshield.datasets.source import Samples, Source, listed, split_of, suffix
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
@@ -51,12 +53,13 @@ def read_tables(
             f"{files[0].parent} has {listed(file.name for file in files)}. "
             "Give one file, or a folder with one file for each split, such as train.csv and test.csv."
         )
-    parts: dict[str, Samples] = {}
+    parts, widths = {}, set()
     for split, file in sorted(named, key=lambda pair: pair[0] != "train"):
         table = read_table(file, label=label, features=features, encoding=encoding)
         features = table.features
         parts[split] = Samples(table.values, np.array(plain_labels(table.labels)))
-    if len({np.shape(part.values[0]) for part in parts.values()}) > 1:  # type: ignore[arg-type]
+        widths.add(table.values.shape[1])
+    if len(widths) > 1:
         raise ValueError(f"{listed(file for _, file in named)} have different numbers of columns.")
     return Source(parts, features=table.features, label=table.label)
 
@@ -69,7 +72,7 @@ def read_table(
     encoding: str | None = None,
     labelled: bool = True,
 ) -> Table:
-    """Read the columns called `features`, in that order, or else all but the label and a row index.
+    """Read the columns called `features`, in that order, or else all but the label, a row index and text.
 
     `label` is a column's name or position. If not `labelled`, the file may lack that column, and no label is read.
     """
@@ -111,12 +114,17 @@ class _Columns:
         *,
         labelled: bool,
     ) -> None:
-        self.path, self.has_header, self.rows = path, header is not None, rows
+        self.path, self.has_header = path, header is not None
         self.width = _width(header) if header else mode(map(_width, rows))
         self.names = [name.strip() for name in header[: self.width]] if header else list(map(str, range(self.width)))
         self.keys = [_key(name) for name in self.names]
         self.positions = {key: column for column, key in enumerate(self.keys)}
         self.repeated = {key for key, count in Counter(self.keys).items() if count > 1}
+        self.texts = {
+            i
+            for i, key in enumerate(self.keys)
+            if key not in _INDEX_NAMES and not any(is_number(row[i]) for row in rows if i < len(row))
+        }
         self.label = self._find_label(label) if labelled else None
         if header and features:
             self.features = [self._position(name) for name in features]
@@ -124,9 +132,17 @@ class _Columns:
                 raise ValueError(f"{self.names[self.label]!r} is the label of {path}, and cannot be a feature too.")
             return
         unused = {*_INDEX_NAMES, *(() if labelled else (*_LABEL_NAMES, _key(str(label))))} if header else set()
-        self.features = [i for i, key in enumerate(self.keys) if i != self.label and key not in unused]
+        others = [i for i, key in enumerate(self.keys) if i != self.label and key not in unused]
+        self.features = [i for i in others if i not in self.texts]
         if not self.features:
             raise ValueError(f"{path} has no column of features. Separate its cells by commas, semicolons or tabs.")
+        if texts := [self.names[i] for i in others if i in self.texts]:
+            warnings.warn(f"Left out of {path}, as their first rows hold no number: {listed(texts)}.", stacklevel=2)
+
+    @cached_property
+    def needed(self) -> int:
+        """How many cells a row must have. Spreadsheets leave out the empty ones at its end."""
+        return 1 + max(*self.features, self.label or 0)
 
     def _position(self, name: str) -> int:
         key = _key(name)
@@ -143,13 +159,11 @@ class _Columns:
                 raise ValueError(f"label={label}, but {self.path} has {self.width} columns, counted from 0.")
             return label % self.width
         named = [i for i, key in enumerate(self.keys) if key in _LABEL_NAMES]
-        texts = [
-            i
-            for i, key in enumerate(self.keys)
-            if key not in _INDEX_NAMES and not any(is_number(row[i]) for row in self.rows if i < len(row))
-        ]
-        found = named or texts or [i for i, key in enumerate(self.keys) if key == "y"]
+        found = named or [i for i, key in enumerate(self.keys) if key == "y" or i in self.texts]
         if len(found) == 1:
+            if not named and found[0] in self.texts:
+                guess = f"Column {self.names[found[0]]!r} of {self.path} is read as the label, being its only text."
+                warnings.warn(f"{guess} Give `label` to confirm or change that.", stacklevel=2)
             return found[0]
         has = f"columns {listed(self.names[i] for i in found or range(self.width))}" if self.has_header else "no header"
         raise ValueError(
@@ -165,7 +179,7 @@ def _read_rows(path: Path, rows: Iterator[_Row], columns: _Columns) -> Table:
         check_dataset(len(lines) + len(chunk), [len(names)], f"{path}, up to line {chunk[-1][0]}")
         values = np.empty((len(chunk), len(names)))
         for row, (line, cells) in enumerate(chunk):
-            if len(cells) < columns.width or _width(cells) > columns.width:
+            if len(cells) < columns.needed or _width(cells) > columns.width:
                 raise ValueError(f"{path}, line {line}: {_width(cells)} cells, but the table has {columns.width}.")
             values[row] = numbers.read([cells[i] for i in columns.features], line)
             lines.append(line)
