@@ -120,6 +120,11 @@ def test_a_stored_dataset_comes_back_whole(raw_sample, tmp_path, options, dtype)
         assert torch.equal(getattr(again, name).labels, getattr(dataset, name).labels)
 
 
+def test_a_class_is_chosen_by_its_name_before_its_position(raw_sample, tmp_path):
+    write_dataset(load_dataset(raw_sample, classes=[1, 2, 3]), tmp_path / "digits.safetensors")
+    assert load_dataset(tmp_path / "digits.safetensors", classes=[1, 2]).classes == ["1", "2"]
+
+
 def test_a_model_is_not_taken_for_a_dataset(tmp_path):
     write_tensors(tmp_path / "mlp.safetensors", {"weight": torch.ones(2)}, {"classes": ["a", "b"]})
     with pytest.raises(ValueError, match="holds no dataset"):

@@ -22,10 +22,11 @@ def named_labels(labels: np.ndarray, names: Sequence[str] | None) -> tuple[list[
 
 
 def chosen_classes(found: set[str], wanted: Sequence[str | int] | None, names: Sequence[str] | None) -> list[str]:
-    """Check the `wanted` classes, in which a number is a raw label. By default take all, numbers in numeric order."""
+    """Check the `wanted` classes, each a name or else a raw label. By default take all, numbers in numeric order."""
     known = [_text(name) for name in names or ()]
     if wanted is not None:
-        classes = [known[c] if isinstance(c, int) and 0 <= c < len(known) else _text(c) for c in wanted]
+        by_label = {str(label): name for label, name in enumerate(known)}
+        classes = [text if text in found else by_label.get(text, text) for text in map(_text, wanted)]
         if not found >= set(classes) or len(set(classes)) < len(classes):
             raise ValueError(f"classes={list(wanted)} must be distinct, and among {listed(sorted(found), 20)}.")
     elif found <= set(known):

@@ -38,9 +38,8 @@ def read_picture(path: Path, background: float | None) -> tuple[np.ndarray, int]
         ImageOps.exif_transpose(picture, in_place=True)
         white = _DEEP_WHITE.get(picture.mode[0], 255)
         mode = "RGBA" if picture.has_transparency_data else "RGB"
-        pixels = np.atleast_3d(
-            picture if white != 255 or (picture.mode, mode) == ("L", "RGB") else picture.convert(mode)
-        )
+        is_plain_grey = white != 255 or (picture.mode, mode) == ("L", "RGB")
+        pixels = np.atleast_3d(np.asarray(picture if is_plain_grey else picture.convert(mode)))
     if frames > 1:
         raise ValueError(f"{path} has {frames} frames. Save each as a picture of its own.")
     if pixels.shape[2] == 4:

@@ -149,8 +149,8 @@ def for_model(
         bounds = saved.bounds
         if bounds == [0, 255] and all(array.max() <= 1 for array in values) and any((a % 1).any() for a in values):
             raise ValueError("The model's data ran from 0 to 255, and these are fractions of 1. Multiply them by 255.")
-    is_flat = len(stored) == 1
-    new = for_arrays(values, shape=expected if is_flat else None, size=None, bounds=bounds, features=saved.features)
+    is_flat, features = len(stored) == 1, saved.features if fits else None
+    new = for_arrays(values, shape=expected if is_flat else None, size=None, bounds=bounds, features=features)
     return replace(new, shape=saved.shape, channels_last=saved.channels_last if is_flat else new.channels_last)
 
 

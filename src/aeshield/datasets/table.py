@@ -174,7 +174,8 @@ class _Columns:
 
 def _read_rows(path: Path, rows: Iterator[_Row], columns: _Columns) -> Table:
     names = [columns.names[i] for i in columns.features]
-    numbers, chunks, labels, lines = Numbers(path, names), [], [], []
+    numbers, chunks, labels = Numbers(path, names), [], []
+    lines: list[int] = []
     while chunk := list(islice(rows, max(1, _CHUNK_VALUES // columns.width))):
         check_dataset(len(lines) + len(chunk), [len(names)], f"{path}, up to line {chunk[-1][0]}")
         values = np.empty((len(chunk), len(names)))
