@@ -1,23 +1,18 @@
 # The pipeline. Settings are in params.yaml, and docs/architecture.md has the map.
+# The files in data/checked tell a stage when the user's own code for its recipe has changed.
 # A stage reruns only for what it lists, and tests/pipeline checks that it lists all the code that it imports.
 stages:
-  check:
-    cmd: python -m stages.check
-    deps: [params.yaml, stages/check.py, stages/common, src/aeshield]
-    outs: [data/checked]
-
   download:
-    foreach: ${datasets}
+    foreach: ${sources}
     do:
       cmd: python -m stages.download ${key}
       deps:
         - stages/download.py
         - stages/common
         - src/aeshield/core/runtime.py
-        - src/aeshield/params.py
+        - src/aeshield/params
         - src/aeshield/datasets/download.py
-        - data/checked
-      params: ["datasets.${key}.source", "sources.${item.source}.sha256"]
+      params: [datasets, "sources.${key}.sha256"]
       outs:
         - data/raw/${key}: {persist: true} # so that verified files, and files put there by hand, stay
 
@@ -29,12 +24,16 @@ stages:
         - stages/prepare.py
         - stages/common
         - src/aeshield/core
-        - src/aeshield/params.py
-        - src/aeshield/datasets/idx.py
-        - src/aeshield/datasets/store.py
-        - data/raw/${key}
-      params: ["datasets.${key}", "sources.${item.source}.size", "sources.${item.source}.classes"]
+        - src/aeshield/params
+        - src/aeshield/datasets
+        - ${item.path}
+      params: ["datasets.${key}", sources]
       outs: ["data/datasets/${key}.safetensors"]
+
+  check:
+    cmd: python -m stages.check
+    deps: [params.yaml, own, stages/check.py, stages/common, src/aeshield, data/datasets]
+    outs: [data/checked]
 
   # ---- Classifiers
 
@@ -48,12 +47,16 @@ stages:
       - stages/train_classifier.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
       - src/aeshield/classifiers
       - data/datasets/${item.dataset}.safetensors
-    params: [threads, "networks.${item.name}"]
+      - data/checked/networks.${item.name}
+    params: [threads, device, "networks.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -68,13 +71,17 @@ stages:
       - stages/train_classifier.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
       - data/datasets/${item.dataset}.safetensors
-    params: [threads, backend, "study2.classifiers.${item.name}"]
+      - data/checked/study2.classifiers.${item.name}
+    params: [threads, device, backend, "study2.classifiers.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -90,7 +97,7 @@ stages:
       - stages/attack_training_set.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/attacks
@@ -99,7 +106,7 @@ stages:
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
-    params: [threads, study1.noise.labels]
+    params: [threads, device, study1.noise.labels]
     outs:
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
 
@@ -112,16 +119,19 @@ stages:
       - stages/retrain.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
       - src/aeshield/classifiers
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
-    params: [threads, study1.noise.eps, study1.retrain]
+    params: [threads, device, study1.noise.eps, study1.retrain]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute_retrain.safetensors
@@ -137,14 +147,15 @@ stages:
       - stages/train_dae.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
       - src/aeshield/defenses/autoencoder.py
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
-    params: [threads, study1.noise.eps, study1.dae]
+    params: [threads, device, study1.noise.eps, study1.dae]
     outs:
       - data/models/${item.dataset}/${item.seed}/dae.safetensors
       - data/history/${item.dataset}/${item.seed}/dae.json
@@ -159,13 +170,15 @@ stages:
       - stages/train_autoencoder.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
       - src/aeshield/defenses/autoencoder.py
       - src/aeshield/defenses/pca.py
       - data/datasets/${item.dataset}.safetensors
-    params: [threads, "study1.${item.name}"]
+      - data/checked/study1.${item.name}
+    params: [threads, device, "study1.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -179,16 +192,17 @@ stages:
       - stages/train_on_codes.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
       - src/aeshield/classifiers/mlp.py
       - src/aeshield/defenses/autoencoder.py
       - src/aeshield/defenses/defense.py
       - src/aeshield/defenses/encoder.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/dae.safetensors
-    params: [threads, study1.code_classifier]
+    params: [threads, device, study1.code_classifier]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden.safetensors
       - data/history/${item.dataset}/${item.seed}/mlp_dae_hidden.json
@@ -203,9 +217,10 @@ stages:
       - stages/train_on_codes.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
       - src/aeshield/classifiers/mlp.py
       - src/aeshield/defenses/autoencoder.py
       - src/aeshield/defenses/defense.py
@@ -213,7 +228,7 @@ stages:
       - src/aeshield/defenses/pca.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
-    params: [threads, study1.code_classifier]
+    params: [threads, device, study1.code_classifier]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/mlp_${item.name}.json
@@ -227,7 +242,7 @@ stages:
       - stages/defend.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/defenses
@@ -235,7 +250,7 @@ stages:
       - data/models/${item.dataset}/${item.seed}/dae.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_ae.safetensors
-    params: [threads]
+    params: [threads, device]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_dae_output.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_cascade.safetensors
@@ -252,7 +267,7 @@ stages:
       - stages/attack.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/attacks
@@ -260,11 +275,12 @@ stages:
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/study1.attacks.${item.attack}
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute_retrain.safetensors
-    params: [threads, "study1.attacks.${item.attack}"]
+    params: [threads, device, "study1.attacks.${item.attack}"]
     outs:
       - data/adversarial/${item.dataset}/${item.seed}/mlp/${item.attack}
 
@@ -277,7 +293,7 @@ stages:
       - stages/evaluate.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/defenses
@@ -293,7 +309,7 @@ stages:
       - data/models/${item.dataset}/${item.seed}/mlp_pca.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/mlp
-    params: [threads, study1.attacks, study1.retrain_gradient]
+    params: [threads, device, study1.attacks, study1.retrain_gradient]
     outs:
       - data/scores/${item.dataset}/${item.seed}/blind/mlp_none.json
 
@@ -306,12 +322,13 @@ stages:
       - stages/adaptive.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/defenses
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/building.py
       - src/aeshield/studies/informed.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
@@ -322,7 +339,7 @@ stages:
       - data/models/${item.dataset}/${item.seed}/mlp_ae.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_pca.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
-    params: [threads, adaptive]
+    params: [threads, device, adaptive]
     outs:
       - data/scores/${item.dataset}/${item.seed}/adaptive/mlp_none.json
 
@@ -338,14 +355,15 @@ stages:
       - stages/train_dae.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
       - src/aeshield/defenses/autoencoder.py
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
-    params: [threads, study1.noise.eps, study1.dae]
+    params: [threads, device, study1.noise.eps, study1.dae]
     outs:
       - data/models/${item.dataset}/${item.seed}/dae_k${item.k}.safetensors
       - data/history/${item.dataset}/${item.seed}/dae_k${item.k}.json
@@ -360,16 +378,17 @@ stages:
       - stages/train_on_codes.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
       - src/aeshield/classifiers/mlp.py
       - src/aeshield/defenses/autoencoder.py
       - src/aeshield/defenses/defense.py
       - src/aeshield/defenses/encoder.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/dae_k${item.k}.safetensors
-    params: [threads, study1.code_classifier]
+    params: [threads, device, study1.code_classifier]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
       - data/history/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.json
@@ -384,7 +403,7 @@ stages:
       - stages/evaluate.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/defenses
@@ -394,7 +413,7 @@ stages:
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/mlp
-    params: [threads, study1.attacks]
+    params: [threads, device, study1.attacks]
     outs:
       - data/scores/${item.dataset}/${item.seed}/blind/mlp_dae_hidden_k${item.k}.json
 
@@ -408,17 +427,18 @@ stages:
       - stages/adaptive.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/defenses
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/building.py
       - src/aeshield/studies/informed.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
-    params: [threads, adaptive]
+    params: [threads, device, adaptive]
     outs:
       - data/scores/${item.dataset}/${item.seed}/adaptive/mlp_dae_hidden_k${item.k}.json
 
@@ -434,13 +454,15 @@ stages:
       - stages/train_autoencoder.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/training
+      - src/aeshield/studies/building.py
       - src/aeshield/defenses
       - src/aeshield/quantum
       - data/datasets/${item.dataset}.safetensors
-    params: [threads, backend, "study2.purifiers.${item.name}"]
+      - data/checked/study2.purifiers.${item.name}
+    params: [threads, device, backend, "study2.purifiers.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -456,7 +478,7 @@ stages:
       - stages/defend.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
@@ -464,7 +486,7 @@ stages:
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.purifier}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
-    params: [threads]
+    params: [threads, device]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_${item.purifier}.safetensors
 
@@ -478,15 +500,14 @@ stages:
       - stages/calibrate.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
       - src/aeshield/defenses
       - data/datasets/${item.dataset}.safetensors
-      - data/models/${item.dataset}/${item.seed}/qae.safetensors
-      - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
-    params: [threads, backend, study2.reject]
+      - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae.safetensors
+    params: [threads, device, backend, study2.reject]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae_plus.safetensors
 
@@ -503,7 +524,7 @@ stages:
       - stages/attack.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
@@ -512,8 +533,9 @@ stages:
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/study2.attacks.${item.attack}
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
-    params: [threads, backend, "study2.attacks.${item.attack}"]
+    params: [threads, device, backend, "study2.attacks.${item.attack}"]
     outs:
       - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}/${item.attack}
 
@@ -527,7 +549,7 @@ stages:
       - stages/evaluate.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
@@ -536,9 +558,10 @@ stages:
       - src/aeshield/evaluation
       - src/aeshield/studies
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/study2.controls
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}
-    params: [threads, backend, study2.attacks, study2.mixed, study2.controls]
+    params: [threads, device, backend, study2.attacks, study2.mixed, study2.controls]
     outs:
       - data/scores/${item.dataset}/${item.seed}/blind/${item.classifier}_none.json
 
@@ -553,7 +576,7 @@ stages:
       - stages/evaluate.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
@@ -564,7 +587,7 @@ stages:
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_${item.purifier}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}
-    params: [threads, backend, study2.attacks, study2.mixed]
+    params: [threads, device, backend, study2.attacks, study2.mixed]
     outs:
       - data/scores/${item.dataset}/${item.seed}/blind/${item.classifier}_${item.purifier}.json
 
@@ -578,7 +601,7 @@ stages:
       - stages/evaluate.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
@@ -589,7 +612,7 @@ stages:
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae_plus.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/${item.classifier}
-    params: [threads, backend, study2.attacks, study2.mixed]
+    params: [threads, device, backend, study2.attacks, study2.mixed]
     outs:
       - data/scores/${item.dataset}/${item.seed}/blind/${item.classifier}_qae_plus.json
 
@@ -603,18 +626,20 @@ stages:
       - stages/adaptive.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
       - src/aeshield/defenses
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/building.py
       - src/aeshield/studies/informed.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/study2.controls
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
-    params: [threads, backend, adaptive, study2.controls]
+    params: [threads, device, backend, adaptive, study2.controls]
     outs:
       - data/scores/${item.dataset}/${item.seed}/adaptive/${item.classifier}_none.json
 
@@ -629,18 +654,19 @@ stages:
       - stages/adaptive.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
       - src/aeshield/defenses
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/building.py
       - src/aeshield/studies/informed.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_${item.purifier}.safetensors
-    params: [threads, backend, adaptive]
+    params: [threads, device, backend, adaptive]
     outs:
       - data/scores/${item.dataset}/${item.seed}/adaptive/${item.classifier}_${item.purifier}.json
 
@@ -654,18 +680,19 @@ stages:
       - stages/adaptive.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
       - src/aeshield/defenses
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/building.py
       - src/aeshield/studies/informed.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae_plus.safetensors
-    params: [threads, backend, adaptive]
+    params: [threads, device, backend, adaptive]
     outs:
       - data/scores/${item.dataset}/${item.seed}/adaptive/${item.classifier}_qae_plus.json
 
@@ -679,21 +706,182 @@ stages:
       - stages/certify.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers/vqc.py
       - src/aeshield/quantum
       - src/aeshield/defenses
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/building.py
       - src/aeshield/studies/informed.py
       - src/aeshield/studies/records.py
       - src/aeshield/certificates
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
-    params: [threads, backend, certificates, adaptive]
+    params: [threads, device, backend, certificates, adaptive]
     outs:
       - data/scores/${item.dataset}/${item.seed}/certified/${item.classifier}.json
+
+  # ---- Models that stand alone, and further defenses around any model
+
+  train_model:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${models}
+    cmd: python -m stages.train_classifier ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/train_classifier.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/studies/building.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/quantum
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - data/datasets/${item.dataset}.safetensors
+      - data/checked/models.${item.name}
+    params: [threads, device, backend, "models.${item.name}"]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+      - data/history/${item.dataset}/${item.seed}/${item.name}.json
+
+  adaptive_model:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${models}
+    cmd: python -m stages.adaptive_alone ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/adaptive_alone.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/quantum
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+    params: [threads, device, backend, adaptive]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/alone/${item.name}.json
+
+  defend_around:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      inner: ${defenses.around}
+      name: ${defenses.recipes}
+    cmd: python -m stages.defend_around ${item.dataset} ${item.seed} ${item.inner} ${item.name}
+    deps:
+      - stages/defend_around.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/quantum
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/around.py
+      - src/aeshield/studies/building.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/checked/defenses.recipes.${item.name}
+      - data/models/${item.dataset}/${item.seed}/${item.inner}.safetensors
+    params: [threads, device, backend, "defenses.recipes.${item.name}"]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/${item.inner}_${item.name}.safetensors
+
+  adaptive_around:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      inner: ${defenses.around}
+      name: ${defenses.recipes}
+    cmd: python -m stages.adaptive_alone ${item.dataset} ${item.seed} ${item.inner}_${item.name}
+    deps:
+      - stages/adaptive_alone.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/quantum
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies/informed.py
+      - src/aeshield/studies/records.py
+      - data/datasets/${item.dataset}.safetensors
+      - data/models/${item.dataset}/${item.seed}/${item.inner}_${item.name}.safetensors
+    params: [threads, device, backend, adaptive]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/alone/${item.inner}_${item.name}.json
+
+  # ---- The game, and noisy devices
+
+  game:
+    matrix:
+      dataset: ${game.datasets}
+      seed: ${seeds}
+    cmd: python -m stages.game ${item.dataset} ${item.seed}
+    deps:
+      - stages/game.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params
+      - src/aeshield/datasets/store.py
+      - src/aeshield/training
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/checked/game.attack
+      - data/models/${item.dataset}/${item.seed}/mlp.safetensors
+      - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden.safetensors
+    params: [threads, device, game.rounds, game.n_images, game.eps, game.attack, game.dae, game.code_classifier]
+    outs:
+      - data/models/${item.dataset}/${item.seed}/game
+      - data/scores/${item.dataset}/${item.seed}/game/mlp_dae_hidden.json
+
+  noise:
+    matrix:
+      dataset: ${datasets}
+      seed: ${seeds}
+      name: ${noise.models}
+    cmd: python -m stages.noise ${item.dataset} ${item.seed} ${item.name}
+    deps:
+      - stages/noise.py
+      - stages/common
+      - src/aeshield/core
+      - src/aeshield/params
+      - src/aeshield/datasets/store.py
+      - src/aeshield/classifiers
+      - src/aeshield/defenses
+      - src/aeshield/quantum
+      - src/aeshield/attacks
+      - src/aeshield/evaluation
+      - src/aeshield/studies
+      - data/datasets/${item.dataset}.safetensors
+      - data/checked/noise.attack
+      - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
+    params: [threads, device, backend, adaptive.draws, noise.shots, noise.channels, noise.channel_shots, noise.n_images, noise.attack]
+    outs:
+      - data/scores/${item.dataset}/${item.seed}/noise/${item.name}.json
 
   # ---- Transfer
 
@@ -707,17 +895,19 @@ stages:
       - stages/attack_for_transfer.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
+      - src/aeshield/defenses
       - src/aeshield/quantum
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/transfer.attack
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
-    params: [threads, backend, transfer.n_images, transfer.attack]
+    params: [threads, device, backend, transfer.n_images, transfer.attack]
     outs:
       - data/adversarial/${item.dataset}/${item.seed}/transfer/${item.name}.safetensors
 
@@ -731,7 +921,7 @@ stages:
       - stages/transfer.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/datasets/store.py
       - src/aeshield/classifiers
       - src/aeshield/quantum
@@ -742,7 +932,7 @@ stages:
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/transfer
-    params: [threads, backend, transfer]
+    params: [threads, device, backend, transfer]
     outs:
       - data/scores/${item.dataset}/${item.seed}/transfer/${item.name}.json
 
@@ -754,10 +944,10 @@ stages:
       - stages/report.py
       - stages/common
       - src/aeshield/core
-      - src/aeshield/params.py
+      - src/aeshield/params
       - src/aeshield/report
       - data/scores
-    params: [seeds, datasets, study1.sweep, study2.classifiers, study2.purifiers, transfer.models, report]
+    params: [seeds, datasets, study1.sweep, study2.classifiers, study2.purifiers, models, defenses, transfer.models, game.datasets, noise.models, report]
     metrics:
       - metrics/summary.json: {cache: false}
     outs:
@@ -770,7 +960,10 @@ stages:
       - metrics/certified.csv: {cache: false}
       - metrics/transfer.csv: {cache: false}
       - metrics/parameters.csv: {cache: false}
+      - metrics/game.csv: {cache: false}
+      - metrics/noise.csv: {cache: false}
       - metrics/warnings.csv: {cache: false}
+      - metrics/versions.json: {cache: false}
       - plots: {cache: false}
 
 plots:
@@ -784,6 +977,13 @@ plots:
   - plots/study2_informed.csv:
       template: stages/curves.json
       title: "Study 2: an attacker who does not know the defense, and one who does (95% intervals)"
+      x: x
+      y: y
+      x_label: η (ε)
+      y_label: correct and accepted (%)
+  - plots/robust.csv:
+      template: stages/curves.json
+      title: "Models that stand alone, and further defenses: the attacker knows each (95% intervals)"
       x: x
       y: y
       x_label: η (ε)

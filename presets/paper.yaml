@@ -20,6 +20,8 @@ study2:
     qae: {train: {epochs: 10}}
   controls: {blur: null, bit_depth: null, qae_untrained: null}
   attacks: {fgsm: null, pgd: null}
+models: {qae_hidden: null}
+defenses: {around: []}
 adaptive: {n_images: 500}
 transfer: {models: []}
 report: {study2_attack: fgsm_unclipped}

@@ -16,7 +16,7 @@ from statistics import mean
 import pandas as pd
 from torch import Tensor, nn
 
-from aeshield import QAE, Budget, Defense, Outcome, load, read_dataset
+from aeshield import QAE, Budget, Defense, Outcome, load, load_dataset
 from aeshield.core.model import Model
 from aeshield.core.seeds import seeded
 from aeshield.core.verdict import Predictor
@@ -143,7 +143,7 @@ def _load(run: Path, dataset: str, name: str) -> Model:
 def main(run: Path) -> None:
     params, rows = load_params(run / paths.PARAMS), []
     for dataset in params.datasets:
-        data = read_dataset(run / paths.dataset(dataset))
+        data = load_dataset(run / paths.dataset(dataset))
         for experiment in (retrain, cae, qae, qae_plus):
             for variant, value in experiment(params, data, partial(_load, run, dataset)):
                 rows.append((experiment.__name__, dataset, variant, round(100 * value, 2)))

@@ -14,7 +14,7 @@ def main(run: Run, classifier: str, *names: str) -> None:
     sample = run.split("test", defenses[names[0]].image_shape)[: settings.n_images]
     records = Records(dataset=run.dataset, seed=run.seed, classifier=classifier)
     for name, model in tqdm(defenses.items(), desc="strong suite", unit="defense"):
-        score_informed(records, name, model, sample, settings.eps, norm="linf", seed=run.seed)
+        score_informed(records, name, model, sample, settings.eps, norm="linf", seed=run.seed, draws=settings.draws)
     records.write(run.scores("adaptive", f"{classifier}_{names[0]}"))
 
 

@@ -1,13 +1,12 @@
 """Set the reject threshold of `qae_plus` on the clean validation images."""
 
-from aeshield.defenses.defense import Defense
 from aeshield.defenses.reject import Reject, measure, published_threshold, threshold_for_rate
 from stages.common.run import Run, run_seeded_stage
 
 
 def main(run: Run, classifier: str) -> None:
     rule = run.params.study2.reject
-    defense = Defense(front=run.load("qae"), classifier=run.load(classifier))
+    defense = run.load(f"{classifier}_qae")
     validation = run.split("validation", defense.image_shape)
     clean = measure(defense, validation.images)
     if rule.clean_rejection_rate is None:

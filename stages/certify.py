@@ -15,8 +15,13 @@ def main(run: Run, classifier: str) -> None:
     model = run.load(classifier)
     test = run.split("test", model.image_shape)[: max(sample.n_images for sample in samples.values())]
     records = Records(dataset=run.dataset, seed=run.seed, classifier=classifier)
-    score_informed(records, "none", model, test[: samples["l2"].n_images], samples["l2"].eps, norm="l2", seed=run.seed)
-    certificate = certify(model, test.images, test.labels)
+    attacked, draws = test[: samples["l2"].n_images], run.params.adaptive.draws
+    score_informed(records, "none", model, attacked, samples["l2"].eps, norm="l2", seed=run.seed, draws=draws)
+    try:
+        certificate = certify(model.cpu(), test.images.cpu(), test.labels.cpu())
+    except (TypeError, ValueError) as refusal:
+        print(f"{classifier} gets no certificate. {refusal}")
+        samples = {}
     for norm, sample in samples.items():
         radii = getattr(certificate, norm)[: sample.n_images]
         for eps in np.linspace(0, max(sample.eps), _CURVE_POINTS).round(6).tolist():

@@ -1,15 +1,25 @@
-"""Refuse wrong parameters before any work. The output never changes, so this stage makes no other stale."""
+"""Refuse wrong parameters before any training. Its outputs change only with users' own code."""
 
+import shutil
+
+from aeshield.datasets.store import read_classes, read_split
 from aeshield.params import Params
 from aeshield.studies.recipes import check_recipes
-from stages.common import paths
+from stages.common import own, paths
 from stages.common.runner import run_stage
+
+_SAMPLE_SIZE = 8
 
 
 def main(params: Params) -> None:
-    check_recipes(params)
-    paths.CHECKED.parent.mkdir(exist_ok=True)
-    paths.CHECKED.write_text("params.yaml is valid\n")
+    versions = own.versions(params)
+    for name in params.datasets:
+        sample = read_split(paths.dataset(name), "validation")[:_SAMPLE_SIZE]
+        check_recipes(params, name, sample, len(read_classes(paths.dataset(name))))
+    shutil.rmtree(paths.CHECKED, ignore_errors=True)
+    paths.CHECKED.mkdir()
+    for key, text in versions.items():
+        (paths.CHECKED / key).write_text(text)
 
 
 if __name__ == "__main__":

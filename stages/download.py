@@ -1,16 +1,20 @@
-"""Fetch and verify a dataset's raw files."""
+"""Fetch and verify the raw files of a source, if some dataset reads them."""
 
-from aeshield.datasets.download import download, has_files
+from pathlib import Path
+
+from aeshield.datasets.download import download
 from aeshield.params import Params
 from stages.common import paths
 from stages.common.runner import run_stage
 
 
-def main(params: Params, dataset: str) -> None:
-    source = params.sources[params.datasets[dataset].source]
-    twins = [("folder", str(folder)) for folder in sorted(paths.RAW.glob("*")) if has_files(folder, source.sha256)]
+def main(params: Params, name: str) -> None:
+    source, folder = params.sources[name], paths.RAW / name
+    if not any(Path(entry.path) == folder for entry in params.datasets.values()):
+        folder.mkdir(parents=True, exist_ok=True)
+        return
     places = [place for entry in source.places for place in entry.items()]
-    print(f"{dataset}: verified, from {download(source.sha256, [*twins, *places], paths.RAW / dataset)}")
+    print(f"{name}: verified, from {download(source.sha256, places, folder)}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""Choose a dataset's classes, size and images, and split its test set."""
+"""Read a dataset, choose its classes, size and images, and split it."""
 
-from aeshield.datasets.idx import select_dataset
+from pathlib import Path
+
+from aeshield.datasets.load import load_dataset
 from aeshield.datasets.store import write_dataset
 from aeshield.params import Params
 from stages.common import paths
@@ -9,9 +11,11 @@ from stages.common.runner import run_stage
 
 def main(params: Params, name: str) -> None:
     entry = params.datasets[name]
-    source = params.sources[entry.source]
-    choices = entry.model_copy(update={"size": entry.size or source.size}).model_dump(exclude={"source"})
-    dataset = select_dataset(paths.RAW / name, source.classes, **choices)
+    choices = entry.model_dump(exclude_none=True)
+    if Path(entry.path).parent == paths.RAW and (source := params.sources.get(Path(entry.path).name)):
+        # Study 2 draws its validation images from the test set, at random.
+        choices = {"names": source.classes, "validation_from": "test", "stratify": False} | choices
+    dataset = load_dataset(**choices)
     write_dataset(dataset, paths.dataset(name))
     print(
         f"{name}: {len(dataset.train)} training, {len(dataset.validation)} validation, {len(dataset.test)} test images"

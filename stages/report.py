@@ -1,6 +1,9 @@
 """Join all scores into the metrics and the plots."""
 
+import json
+import platform
 from collections.abc import Iterator
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
@@ -10,11 +13,15 @@ from aeshield.report.tables import join_records
 from stages.common import paths
 from stages.common.runner import run_stage
 
+_PACKAGES = ("aeshield", "torch", "numba", "numpy", "pennylane", "dvc")
+
 
 def main(params: Params) -> None:
     tables = join_records(_score_files(params))
     write_metrics(tables, params.report, paths.METRICS)
     write_plots(tables, params.report, paths.PLOTS)
+    versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+    (paths.METRICS / "versions.json").write_text(json.dumps(versions, indent=2) + "\n")
     if count := len(tables["warnings"]):
         print(f"The evaluation has {count} warnings: see {paths.METRICS / 'warnings.csv'}.")
 
@@ -29,6 +36,11 @@ def _score_files(params: Params) -> Iterator[Path]:
             yield paths.scores(dataset, seed, group, f"{classifier}_{defense}")
         yield from (paths.scores(dataset, seed, "certified", name) for name in study2.classifiers)
         yield from (paths.scores(dataset, seed, "transfer", name) for name in params.transfer.models)
+        around = [f"{inner}_{name}" for inner, name in product(params.defenses.around, params.defenses.recipes)]
+        yield from (paths.scores(dataset, seed, "alone", name) for name in [*params.models, *around])
+        yield from (paths.scores(dataset, seed, "noise", name) for name in params.noise.models)
+        if dataset in params.game.datasets:
+            yield paths.scores(dataset, seed, "game", "mlp_dae_hidden")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 from .attacks import APGD as APGD
 from .attacks import FGSM as FGSM
 from .attacks import PGD as PGD
+from .attacks import Attack as Attack
 from .attacks import CarliniWagner as CarliniWagner
 from .attacks import MomentumPGD as MomentumPGD
 from .attacks import RandomNoise as RandomNoise
@@ -17,10 +18,11 @@ from .core.own import Own as Own
 from .core.runtime import set_backend as set_backend
 from .core.verdict import Verdict as Verdict
 from .datasets.load import load_dataset as load_dataset
-from .datasets.store import read_dataset as read_dataset
 from .defenses.defense import Defense as Defense
 from .defenses.hidden import Hidden as Hidden
 from .defenses.qae import QAE as QAE
+from .evaluation import Logits as Logits
+from .evaluation import adapt as adapt
 from .evaluation import evaluate as evaluate
 from .quantum.convert import from_pennylane as from_pennylane
 from .quantum.export import to_qasm as to_qasm

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from aeshield.core.model import Model, build
+from aeshield.core.model import Model
 from aeshield.core.seeds import seeded
 from aeshield.defenses.defense import Defense
+from aeshield.studies.building import make_model
 from stages.common.run import Run
 
 
@@ -23,6 +24,6 @@ def _controls(run: Run, classifier: Model) -> dict[str, Model]:
     controls: dict[str, Model] = {}
     for name, recipe in run.params.study2.controls.items():
         with seeded(run.seed, name):
-            front = build(recipe.kind, recipe.options, image_shape=classifier.image_shape, n_classes=len(run.classes))
-        controls[name] = Defense(front=front, classifier=classifier).eval().requires_grad_(False)
+            front = make_model(recipe, classifier.image_shape, len(run.classes), version=run.version(recipe))
+        controls[name] = Defense(front=front, classifier=classifier).to(run.device).eval().requires_grad_(False)
     return controls

@@ -4,6 +4,7 @@ from pathlib import Path
 
 PARAMS = Path("params.yaml")
 CHECKED = Path("data/checked")
+OWN = Path("own")
 RAW = Path("data/raw")
 RESUME = Path("data/resume")
 STAGE_TIMES = Path("data/stage_times.csv")

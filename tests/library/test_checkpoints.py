@@ -98,6 +98,6 @@ def test_a_users_own_class_is_not_saved_as_something_else(tmp_path):
 
     mine = Mine(image_shape=SHAPE, n_classes=3)
     for model in (mine, torch.nn.Flatten(), Defense(front=torch.nn.Identity(), classifier=make("mlp"))):
-        with pytest.raises(ValueError, match="can be saved"):
+        with pytest.raises(ValueError, match="cannot be saved"):
             save(model, tmp_path / "file")
     assert not list(tmp_path.iterdir())

@@ -111,7 +111,7 @@ def test_bit_depth_rounds_and_hides_no_gradient():
 
 
 def test_the_published_threshold_by_hand():
-    clean = Signals(torch.tensor([[0.9, 0.0], [0.1, 0.3], [0.0, 0.4]]), torch.tensor([0.8, 0.9, 1.0]))
+    clean = Signals(torch.tensor([[0.9, 0.0], [0.1, 0.3], [0.0, 0.4]]), torch.tensor([0.8, 0.9, 1.0]), torch.ones(3))
     rule = {"percentile": 1, "delta": 0.05, "gamma": 0.01}
     assert published_threshold(clean, torch.tensor([0, 0, 0]), **rule) == pytest.approx(0.802 - 0.05 + (0.3 - 0.01) / 2)
     assert published_threshold(clean, torch.tensor([0, 1, 1]), **rule) == pytest.approx(0.802 - 0.05 - 0.005)
@@ -119,7 +119,7 @@ def test_the_published_threshold_by_hand():
 
 @pytest.mark.parametrize(("rate", "rejected"), [(0, 0), (0.05, 10), (0.29, 58), (0.054, 10)])
 def test_a_chosen_clean_rejection_rate_is_met(rate, rejected):
-    clean = Signals(torch.randn(200, 10), torch.rand(200))
+    clean = Signals(torch.randn(200, 10), torch.rand(200), torch.ones(200))
     assert (clean.confidence - threshold_for_rate(clean, rate) < 0).sum() == rejected
 
 

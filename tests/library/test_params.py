@@ -2,22 +2,27 @@ from functools import reduce
 from pathlib import Path
 
 import pytest
+import torch
 from ruamel.yaml import YAML
 
-from aeshield.params import load_params, read_yaml
+from aeshield.datasets.store import Split
+from aeshield.params import load_params, overlay, params_for, read_yaml
 from aeshield.studies.recipes import check_recipes
-from stages.tools.preset import overlay
 
 ROOT = Path(__file__).parents[2]
 DEFAULT = read_yaml(ROOT / "params.yaml")
 USERS_NAMES = {"datasets", "networks", "attacks", "classifiers", "purifiers", "controls", "sources", "sha256"}
+USERS_NAMES |= {"models", "recipes", "by_dataset"}
 
 
 @pytest.fixture
 def check(tmp_path):
     def check(*changes):
         YAML(typ="safe").dump(reduce(overlay, changes, DEFAULT), tmp_path / "params.yaml")
-        check_recipes(load_params(tmp_path / "params.yaml"))
+        params = load_params(tmp_path / "params.yaml")
+        for name, entry in params.datasets.items():
+            sample = Split(torch.rand(4, 1, entry.size or 28, entry.size or 28), torch.arange(4) % 2)
+            check_recipes(params, name, sample, len(entry.classes or range(10)))
 
     return check
 
@@ -41,7 +46,7 @@ def test_every_preset_is_valid_and_changes_something(check, preset):
 
 
 def test_every_key_is_refused_by_name_when_misspelt(check):
-    small = {"datasets": {"fashion_mnist": None}}
+    small = {"datasets": {"fashion_mnist": None}, "models": {"qae_hidden": {"by_dataset": None}}}
     for key, value in keys(overlay(DEFAULT, small)):
         with pytest.raises(ValueError, match=rf"{key.rpartition('.')[2]}x\b"):
             check(small, change(f"{key}x", 0 if value is None else value))
@@ -60,10 +65,16 @@ def test_every_key_is_refused_by_name_when_misspelt(check):
         ("networks.substitute", None, "needs substitute"),
         ("networks.dae", DEFAULT["networks"]["mlp"], "dae is already taken"),
         ("networks.My-Net", DEFAULT["networks"]["mlp"], "My-Net"),
-        ("datasets.mnist.classes", [3, 12], r"datasets\.mnist\.classes needs 12"),
         ("datasets.mnist.classes", [3], r"datasets\.mnist\.classes"),
-        ("datasets.mnist.size", 8, r"(?s)dataset mnist.*vqc100: n_classes=10 needs a qubit"),
-        ("datasets.mnist.source", "emnist", r"datasets\.mnist\.source needs emnist"),
+        ("study2.classifiers.vqc100.n_qubits", 3, r"(?s)dataset .*mnist.*vqc100: n_qubits=3 holds"),
+        ("networks.mlp.target", "mine:Net", r"networks\.mlp: give either"),
+        ("networks.cnn", {"kind": None, "target": "nowhere:Net"}, r"networks\.cnn: nowhere:Net cannot be imported"),
+        ("models.qae_hidden.by_dataset.mnsit", {}, "by_dataset needs mnsit"),
+        ("models.qae_hidden.by_dataset.fashion_mnist.train.lr", 0, r"(?s)fashion_mnist.*qae_hidden\.train\.lr"),
+        ("study1.dae.train.adversary", {"eps": 0.1}, r"study1\.dae\.train\.adversary must go"),
+        ("networks.mlp.train.penalties", {"fidelity": 1}, r"networks\.mlp: .*no penalty"),
+        ("defenses.around", ["qae"], r"defenses\.around needs qae"),
+        ("defenses.recipes.reject.coverage", 95, r"defenses\.recipes\.reject: coverage"),
         ("study2.reject.delta", "0,05", r"study2\.reject\.delta"),
         ("study2.reject.clean_rejection_rate", 5, r"study2\.reject\.clean_rejection_rate"),
         ("study2.purifiers.cae.size", "dataset", "study2: these models need one `size`"),
@@ -78,7 +89,6 @@ def test_every_key_is_refused_by_name_when_misspelt(check):
         ("study2.purifiers.qae.kind", "cae", r"study2\.purifiers\.qae\.kind must be qae"),
         ("study1.attacks.fgsm.norm", "l2", "report's attacks"),
         ("study2.attacks.pgd_unclipped.norm", "l2", r"study2\.mixed\.attacks must share"),
-        ("datasets.mnist.size", 65, r"datasets\.mnist\.size"),
         ("report.eps", 0.15, r"report\.eps needs 0\.15"),
     ],
 )
@@ -97,3 +107,10 @@ def test_a_grid_of_budgets_has_round_values_and_its_end():
     params = load_params(ROOT / "params.yaml")
     assert params.study1.attacks["fgsm"].eps == [index / 100 for index in range(1, 51)]
     assert params.study2.attacks["pgd"].eps == [0.05, 0.1, 0.15, 0.2, 0.25, 0.3]
+
+
+def test_a_recipe_differs_by_dataset_only_where_it_says_so():
+    params = load_params(ROOT / "params.yaml")
+    shared, own = (params_for(params, name).models["qae_hidden"].train for name in ("mnist", "fashion_mnist"))
+    assert shared == params.models["qae_hidden"].train
+    assert own == shared.model_copy(update={"adversary": shared.adversary | {"clean_weight": 0}})

@@ -18,11 +18,11 @@ import torch
 from ruamel.yaml import YAML
 
 import aeshield
+from aeshield.cli.project.presets import copy_project
 from aeshield.evaluation import score
-from aeshield.params import STUDY1_DEFENSES, load_params, read_yaml
+from aeshield.params import STUDY1_DEFENSES, load_params, overlay, read_yaml
 from aeshield.report.files import write_metrics, write_plots
 from aeshield.report.tables import COUNTS, KEY, join_records
-from stages.tools.preset import copy_project, overlay
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -106,6 +106,7 @@ def test_the_table_has_every_system_once_with_its_clean_row(results):
     threats = ("semi_white", "black_box", "adaptive")
     wanted = {("mlp", defense, threat) for defense in [*STUDY1_DEFENSES, "dae_hidden_k4"] for threat in threats}
     wanted |= {("vqc100", d, threat) for d in ("none", "cae", "qae", "qae_plus", "blur") for threat in threats[::2]}
+    wanted |= {("qae_hidden", defense, threat) for defense in ("none", "reject") for threat in threats[::2]}
     assert found == wanted
     assert results[results.attack == "mixed"].eps.isna().all()
     for _, curve in results[results.attack != "mixed"].groupby(KEY[:-1]):
@@ -120,7 +121,7 @@ def test_retrain_is_attacked_with_its_own_gradient(results):
 
 @pytest.mark.parametrize(("classifier", "defense"), [("mlp", "dae_hidden"), ("vqc100", "qae_plus")])
 def test_a_saved_defense_under_a_plain_fgsm_gives_its_row(project, results, classifier, defense):
-    dataset = aeshield.read_dataset(project.folder / "data/datasets/mnist.safetensors")
+    dataset = aeshield.load_dataset(project.folder / "data/datasets/mnist.safetensors")
     data = dataset.test + dataset.validation if classifier == "mlp" else dataset.test
     bare, whole = (
         aeshield.load(project.folder / f"data/models/mnist/0/{name}.safetensors")
@@ -165,8 +166,7 @@ def leaves(tree, key=""):
 def test_every_parameter_makes_some_stage_stale(project):
     lock = read_yaml(project.folder / "dvc.lock")["stages"].values()
     listed = {leaf for stage in lock for leaf in leaves(stage.get("params", {}).get("params.yaml", {}))}
-    # Where verified files came from cannot change a result.
-    assert leaves(read_yaml(project.folder / "params.yaml")) - listed == {"sources.mnist.from."}
+    assert not leaves(read_yaml(project.folder / "params.yaml")) - listed
 
 
 def test_two_seeds_give_means_and_spreads(project, tmp_path):
@@ -196,11 +196,23 @@ def scoring(*names):
 
 QAE_PLUS = {"calibrate vqc100", *scoring("_qae_plus vqc100")}
 SWEEP = {"train_sweep_dae 4", "train_sweep_hidden 4", *scoring("_sweep 4")}
-DAE = {"train_dae", "train_dae_hidden", "defend_mlp", *scoring("_mlp"), *SWEEP}
+DAE = {"game", "train_dae", "train_dae_hidden", "defend_mlp", *scoring("_mlp"), *SWEEP}
 OF_VQC = {"_baselines vqc100", " vqc100-cae", " vqc100-qae", "_qae_plus vqc100"}
 EVALUATE_VQC = {f"evaluate{name}" for name in OF_VQC}
 TRANSFER = {"transfer cnn", "transfer vqc100"}
+ALONE = {"adaptive_model qae_hidden", "adaptive_around qae_hidden-reject"}
 RERUNS = [
+    (
+        "defenses.recipes.reject.coverage",
+        0.9,
+        {f"{stage}_around qae_hidden-reject" for stage in ("defend", "adaptive")},
+    ),
+    (
+        "models.qae_hidden.train.adversary.eps",
+        0.2,
+        {"train_model qae_hidden", "defend_around qae_hidden-reject", *ALONE},
+    ),
+    ("game.rounds", 2, {"game"}),
     ("study2.reject.delta", 0.2, QAE_PLUS),
     (
         "study2.purifiers.qae.n_layers",
@@ -219,7 +231,7 @@ RERUNS = [
     (
         "adaptive.n_images",
         5,
-        {"adaptive_mlp", "adaptive_sweep 4", "certify vqc100", *(f"adaptive{name}" for name in OF_VQC)},
+        {"adaptive_mlp", "adaptive_sweep 4", "certify vqc100", *(f"adaptive{name}" for name in OF_VQC), *ALONE},
     ),
     ("certificates.n_images", 5, {"certify vqc100"}),
     ("report.eps", 0.3, set()),
@@ -232,8 +244,8 @@ def graph(project):
 
 
 def stale_stages(project, graph):
-    """Return what `dvc status` finds changed, and all that follows from it. The check's output never changes."""
-    changed = set(json.loads(project.run("dvc status --json"))) - {"check"}
+    """Return what `dvc status` finds changed, and all that follows from it. These two outputs stay as they are."""
+    changed = set(json.loads(project.run("dvc status --json"))) - {"check", "download@mnist"}
     return changed.union(*(networkx.descendants(graph, stage) for stage in changed & set(graph)))
 
 
@@ -247,7 +259,7 @@ def test_a_changed_key_reruns_exactly_these_stages(project, graph, key, value, s
     ("key", "value", "mark"),
     [
         ("seeds", [0, 1], "@mnist-1"),
-        ("datasets.pair", {"source": "mnist", "classes": [3, 6]}, "@pair"),
+        ("datasets.pair", {"path": "data/raw/mnist", "classes": [3, 6]}, "@pair"),
         ("study2.classifiers.vqc2", {"kind": "vqc", "n_layers": 2}, "-vqc2"),
     ],
 )
@@ -353,3 +365,41 @@ def test_an_edit_during_a_stage_fails_it_and_its_epochs_are_not_resumed(slow, ed
     assert process.returncode
     assert f"{edit} changed while this stage ran" in output
     assert first_step(slow.run(TRAIN)) == 0
+
+
+def test_the_game_table_is_what_its_saved_defenders_do(project):
+    game = pd.read_csv(project.folder / "metrics/game.csv").set_index(["defender", "attacker"])
+    test = aeshield.load_dataset(project.folder / "data/datasets/mnist.safetensors").test[:50]
+    defenders = [aeshield.load(project.folder / f"data/models/mnist/0/game/defender{r}.safetensors") for r in (0, 1)]
+    for turn, known in enumerate(defenders):
+        for row, defender in enumerate(defenders):
+            (outcome,) = aeshield.evaluate(
+                defender, test.images, test.labels, 0.1, attack=aeshield.PGD(steps=5), source=known
+            )
+            assert game.right[row, turn + 1] == outcome.correct_accepted
+    assert game.right[1, 1] != game.right[0, 1]
+
+
+def test_own_data_and_code_join_as_the_docs_say_and_rerun_when_edited(project, tmp_path):
+    from sklearn.datasets import load_digits
+
+    copy, page = project.copy(tmp_path), (ROOT / "docs/own.md").read_text()
+    for name, code in re.findall(r"```python\n# (own/\w+\.py)\n(.*?)```", page, flags=re.DOTALL):
+        (copy.folder / name).write_text(code)
+    for block in re.findall(r"```yaml\n(.*?)```", page, flags=re.DOTALL):
+        for key, value in YAML(typ="safe").load(block).items():
+            copy.set(key, value)
+    table = load_digits(as_frame=True).frame
+    table.to_csv(copy.folder / "digits.csv", index=False)
+    scored = ["adaptive_model@digits-0-my_net", "adaptive_around@digits-0-my_net-cautious"]
+    targets = " ".join([*scored, "defend_around@digits-0-my_net-median", "attack@mnist-0-vqc100-darken"])
+    copy.repro(targets)
+    rows = json.loads((copy.folder / "data/scores/digits/0/alone/my_net_cautious.json").read_text())["results"]
+    assert rows[0]["correct_accepted"] > 0.8 * 360
+    assert rows[0]["correct_rejected"] > 0
+
+    with (copy.folder / "own/my_attacks.py").open("a") as file:
+        file.write("# an edit\n")
+    assert copy.repro(targets)[0] == {"check", "attack@mnist-0-vqc100-darken"}
+    table[:1000].to_csv(copy.folder / "digits.csv", index=False)
+    assert set(json.loads(copy.run("dvc status --json prepare"))) == {"prepare@digits"}

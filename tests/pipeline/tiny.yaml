@@ -14,3 +14,6 @@ study2:
   controls: {bit_depth: null, qae_untrained: null}
 adaptive: {n_images: 6}
 certificates: {n_images: 6, eps: [0.5]}
+models:
+  qae_hidden: {encoder: {n_latent: 3}, head: {n_qubits: 4, n_layers: 6, logit_scale: 20}, train: {batch_size: 32, lr: 0.1}}
+game: {datasets: [mnist], rounds: 1, n_images: 50, attack: {steps: 5}}

@@ -1,6 +1,9 @@
-"""Where circuits run. This is a setting of the process, so that a saved model works on any back end."""
+"""Where models and circuits run. The back end is a setting of the process, so a saved model works on any."""
 
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
+
+if TYPE_CHECKING:
+    import torch
 
 Backend = Literal["numba", "pennylane"]
 
@@ -17,3 +20,12 @@ def set_backend(name: Backend) -> None:
 
 def get_backend() -> Backend:
     return _backend
+
+
+def choose_device(name: str) -> "torch.device":
+    """Return the torch device `cpu` or `cuda`, or for `auto` a GPU if there is one."""
+    import torch  # the parameters' reader imports this file, and the download stage should not wait for torch
+
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("device is cuda, but torch finds no GPU. Set it to auto or cpu.")
+    return torch.device("cuda", 0) if name != "cpu" and torch.cuda.is_available() else torch.device("cpu")

@@ -6,7 +6,7 @@ import pandas as pd
 
 from aeshield.params import Report
 from aeshield.report.headline import by_attacker
-from aeshield.report.tables import is_blind, over_seeds, with_intervals
+from aeshield.report.tables import COUNTS, is_blind, over_seeds, system_names, with_intervals
 
 EPS = "η (ε)"
 BLIND = "the attacker does not know the defense"
@@ -31,14 +31,15 @@ def charts(rates: pd.DataFrame, tables: dict[str, pd.DataFrame], settings: Repor
     both = both[both.eps <= both.eps[both.attacker == "informed"].max()]
     both = both.assign(column=both.attacker + " attacker (" + both.attack + ")")
     blind = rates[is_blind(rates) & rates.eps.notna()]
-    study1 = blind[blind.classifier == "mlp"].assign(column=blind.threat + " · " + blind.attack)
-    study2 = blind[blind.classifier != "mlp"].assign(column=blind.attack)
+    study1 = blind[blind.study == 1].assign(column=blind.threat + " · " + blind.attack)
+    study2 = blind[blind.study == 2].assign(column=blind.attack)
     sweep = study1[study1.dataset.isin(rates.dataset[in_sweep]) & study1.defense.str.startswith("dae_hidden")]
     versus = "an attacker who does not know the defense, and one who does (95% intervals)"
     right = "correct and accepted (%)"
     return {
-        "study1_informed": Chart(_intervals(both[both.classifier == "mlp"], "accuracy"), f"Study 1: {versus}", right),
-        "study2_informed": Chart(_intervals(both[both.classifier != "mlp"], "accuracy"), f"Study 2: {versus}", right),
+        "study1_informed": Chart(_intervals(both[both.study == 1], "accuracy"), f"Study 1: {versus}", right),
+        "study2_informed": Chart(_intervals(both[both.study == 2], "accuracy"), f"Study 2: {versus}", right),
+        "robust": _robust(rates),
         "study1_retained": Chart(
             _spread(study1[~in_sweep[study1.index]], "retained"), f"Study 1: {BLIND}", "retained accuracy (%)"
         ),
@@ -50,6 +51,7 @@ def charts(rates: pd.DataFrame, tables: dict[str, pd.DataFrame], settings: Repor
             "score (%)",
         ),
         "certified": _certified(rates, tables["certified"]),
+        "noise": _noise(tables["noise"]),
         "confidence": _confidence(tables["confidence"]),
         "roc": _over_threshold(tables["roc"], "false_positive_rate", "true_positive_rate")._replace(
             x_label="right answers rejected (%)", y_label="wrong answers rejected (%)"
@@ -58,6 +60,31 @@ def charts(rates: pd.DataFrame, tables: dict[str, pd.DataFrame], settings: Repor
             x_label="images answered (%)", y_label="answers that are wrong (%)"
         ),
     }
+
+
+def _robust(rates: pd.DataFrame) -> Chart:
+    rows = rates[(rates.study == 0) & (rates.threat == "adaptive")]
+    rows = rows.assign(row=rows.dataset, line=system_names(rows))
+    rows = rows.melt(["row", "line", "x", "total"], ["accuracy", "fooled"], "column")
+    rows["column"] = rows.column.map({"accuracy": "correct and accepted", "fooled": "wrong and accepted"})
+    title = "Models that stand alone, and further defenses: the attacker knows each (95% intervals)"
+    return Chart(_intervals(rows, "value"), title, "images (%)")
+
+
+def _noise(table: pd.DataFrame) -> Chart:
+    """Give a column to the shots and to each channel, with the ideal device in each."""
+    total = table[COUNTS].sum(axis=1)
+    table = table.assign(total=total, accuracy=100 * table.correct_accepted / total, x=table.eps)
+    table["row"] = table.dataset.astype(str) + " · " + system_names(table)
+    ideal, noisy = table[table.setting == "ideal"], table[table.setting != "ideal"]
+    ideal = ideal.drop(columns="setting").merge(noisy[["setting"]].drop_duplicates(), how="cross")
+    lines = [
+        f"{level:g} shots" if name == "shots" else f"p = {level:g}"
+        for name, level in zip(noisy.setting, noisy.level, strict=True)
+    ]
+    table = pd.concat([ideal.assign(line="ideal"), noisy.assign(line=lines)]).rename(columns={"setting": "column"})
+    title = "On a device with few shots or noisy gates: the attacker knows it (95% intervals)"
+    return Chart(_intervals(table, "accuracy"), title, "correct and accepted (%)")
 
 
 def _certified(rates: pd.DataFrame, certified: pd.DataFrame) -> Chart:

@@ -1,14 +1,15 @@
 """Matplotlib figures of curves, counts and rates."""
 
+import io
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 
 from aeshield.report.charts import EPS, Chart
-from aeshield.report.tables import COUNTS, over_seeds
+from aeshield.report.tables import COUNTS, over_seeds, system_names
 
 _COLOURS = colormaps["tab10"]
 _ATTACKERS = {
@@ -17,11 +18,23 @@ _ATTACKERS = {
     "informed": ("attacker knows the defense", "#d62728"),
 }
 _OUTCOME_COLOURS = ["#2a9d8f", "#a8dadc", "#d62728", "#f4c27a"]
+_DASHES = ["-", "--", ":", "-."]
+
+names_as_text = rc_context({"text.parse_math": False})  # or a name with two dollar signs would be a formula
+
+
+class InlineFigure(Figure):
+    """A notebook shows a plain figure only once pyplot has been set up."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png")
+        return png.getvalue()
 
 
 def panels(n_rows: int, n_columns: int, title: str, *, size: tuple[float, float], **options: Any) -> tuple[Figure, Any]:
     """Return a figure and its (rows, columns) axes, each about `size` inches."""
-    figure = Figure(figsize=(max(size[0] * n_columns + 1, 7), size[1] * n_rows + 1.2), layout="constrained")
+    figure = InlineFigure(figsize=(max(size[0] * n_columns + 1, 7), size[1] * n_rows + 1.2), layout="constrained")
     figure.suptitle(title)
     axes = figure.subplots(n_rows, n_columns, squeeze=False, **options)
     for panel in axes.flat:
@@ -29,14 +42,15 @@ def panels(n_rows: int, n_columns: int, title: str, *, size: tuple[float, float]
     return figure, axes
 
 
+@names_as_text
 def draw_chart(chart: Chart) -> Figure:
     rows, columns, lines = (list(chart.points[name].unique()) for name in ("row", "column", "line"))
     figure, axes = panels(len(rows), len(columns), chart.title, size=(3.6, 2.8), sharex="col", sharey=True)
     handles = {}
     for (row, column, line), points in chart.points.groupby(["row", "column", "line"], sort=False):
         panel, colour = axes[rows.index(row), columns.index(column)], _COLOURS(lines.index(line) % 10)
-        marker = "." if len(points) < 15 else ""
-        (handles[line],) = panel.plot(points.x, points.y, color=colour, marker=marker)
+        marker, dash = "." if len(points) < 15 else "", _DASHES[lines.index(line) // 10 % len(_DASHES)]
+        (handles[line],) = panel.plot(points.x, points.y, color=colour, marker=marker, linestyle=dash)
         panel.fill_between(points.x, points.low, points.high, color=colour, alpha=0.12, linewidth=0)
         panel.set_title("\n".join(filter(None, [row, column])), fontsize=10)
         panel.grid(alpha=0.25)
@@ -48,9 +62,10 @@ def draw_chart(chart: Chart) -> Figure:
     return figure
 
 
+@names_as_text
 def draw_headline(headline: pd.DataFrame) -> Figure:
     datasets = headline.groupby("dataset", sort=False)
-    names = headline.classifier + (" + " + headline.defense).where(headline.defense != "none", "")
+    names = system_names(headline)
     systems = list(names.unique())
     title = f"How each defense holds at {EPS} = {headline.eps.max():g}, with 95% intervals"
     title += ".\nA shaded bar is one standard deviation over the seeds" if headline.sd.notna().any() else ""
@@ -69,6 +84,7 @@ def draw_headline(headline: pd.DataFrame) -> Figure:
     return figure
 
 
+@names_as_text
 def draw_outcomes(rates: pd.DataFrame) -> Figure:
     """Stack the four counts of rows that have an `attacker`."""
     systems = rates.groupby(["dataset", "classifier"], sort=False)
@@ -85,6 +101,7 @@ def draw_outcomes(rates: pd.DataFrame) -> Figure:
     return figure
 
 
+@names_as_text
 def draw_transfer(transfer: pd.DataFrame) -> Figure:
     means = over_seeds(transfer, ["dataset", "eps", "source", "classifier"], "success_rate")
     sizes = transfer.groupby("classifier", sort=False).parameters.first()
@@ -92,12 +109,32 @@ def draw_transfer(transfer: pd.DataFrame) -> Figure:
     figure, axes = panels(means.dataset.nunique(), means.eps.nunique(), title, size=(3.3, 2.8), sharey=True)
     for panel, ((dataset, eps), table) in zip(axes.flat, means.groupby(["dataset", "eps"], sort=False), strict=True):
         grid = table.pivot(index="source", columns="classifier", values="mean").loc[sizes.index, sizes.index]
-        panel.imshow(grid, cmap="Reds", vmin=0, vmax=100, aspect="auto")
-        for (row, column), rate in np.ndenumerate(grid):
-            panel.text(column, row, f"{rate:.0f}", ha="center", va="center", color="white" if rate > 60 else "black")
+        _draw_grid(panel, grid, "Reds")
         panel.set_xticks(range(len(grid)), [f"{name}\n{size:,}" for name, size in sizes.items()])
         panel.set_yticks(range(len(grid)), grid.index)
         panel.set(title=f"{dataset}, ε = {eps:g}", xlabel="target, and its parameters")
     for panel in axes[:, 0]:
         panel.set_ylabel("source")
     return figure
+
+
+@names_as_text
+def draw_game(game: pd.DataFrame) -> Figure:
+    """Draw the first seed's table of every defender against every attacker, with the equilibrium's shares."""
+    games = game[game.seed == game.seed.min()].groupby("dataset", sort=False)
+    title = f"The game at ε = {game.eps.max():g}: images right (%). Attacker r + 1 knows defender r.\n"
+    figure, axes = panels(1, len(games), title + "In brackets, how often to play each at equilibrium", size=(5.2, 3.4))
+    for panel, (dataset, table) in zip(axes[0], games, strict=True):
+        grid = 100 * table.pivot(index="defender", columns="attacker", values="right") / table.total.max()
+        _draw_grid(panel, grid, "Blues")
+        for side, set_ticks in (("defender", panel.set_yticks), ("attacker", panel.set_xticks)):
+            shares = table.groupby(side)[f"{side}_share"].first()
+            set_ticks(shares.index, [f"{turn}\n({share:.0%})" for turn, share in shares.items()])
+        panel.set(title=f"{dataset}: {table.value.max():.1f}% at equilibrium", xlabel="attacker", ylabel="defender")
+    return figure
+
+
+def _draw_grid(panel: Any, percents: pd.DataFrame, colours: str) -> None:
+    panel.imshow(percents, cmap=colours, vmin=0, vmax=100, aspect="auto")
+    for (row, column), rate in np.ndenumerate(percents):
+        panel.text(column, row, f"{rate:.0f}", ha="center", va="center", color="white" if rate > 60 else "black")

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from aeshield.params import Report
+from aeshield.params import STUDY1_TARGET, Report
 from aeshield.report.tables import mean_retained, paper_scores, with_intervals
 
 SYSTEM = ["dataset", "classifier", "defense"]
@@ -12,7 +12,7 @@ SYSTEM = ["dataset", "classifier", "defense"]
 
 def by_attacker(rates: pd.DataFrame, settings: Report) -> pd.DataFrame:
     """Keep the rows that the headline compares, and name their `attacker`: blind or informed."""
-    shown = (rates.classifier == "mlp").map({True: settings.study1_attack, False: settings.study2_attack})
+    shown = rates.study.map({0: "none", 1: settings.study1_attack, 2: settings.study2_attack})
     blind = rates[(rates.threat == "semi_white") & (rates.attack == shown)]
     informed = rates[(rates.threat == "adaptive") & (rates.norm == "linf")]
     return pd.concat([blind.assign(attacker="blind"), informed.assign(attacker="informed")])
@@ -37,17 +37,20 @@ def summary(rates: pd.DataFrame, settings: Report) -> dict[str, Any]:
         leaf = tree.setdefault(row.dataset, {}).setdefault(classifier, {}).setdefault(row.defense, {})
         leaf.update({name: round(value, 2) for name, value in figures.items() if pd.notna(value)})
 
-    for row in headline(rates[rates.defense.isin(settings.defenses)], settings).itertuples():
+    rejected = rates[(rates.rejected > 0) | (rates.defense == "qae_plus")]
+    rejecting = set(zip(rejected.classifier, rejected.defense, strict=True))
+    for row in headline(rates[rates.defense.isin(settings.defenses) | (rates.study == 0)], settings).itertuples():
+        rejects = (row.classifier, row.defense) in rejecting
         name = "clean" if row.attacker == "none" else row.attacker
         put(row, row.classifier, **{name: row.accuracy, f"{name}_sd": row.sd})
         if row.attacker != "none":
             put(row, row.classifier, **{f"{name}_ci95": max(row.high - row.accuracy, row.accuracy - row.low)})
-        if row.defense == "qae_plus" and row.attacker == "none":
+        if rejects and row.attacker == "none":
             put(row, row.classifier, clean_coverage=100 - row.rejected)
-        if row.defense == "qae_plus" and row.attacker == "informed":
+        if rejects and row.attacker == "informed":
             put(row, row.classifier, informed_fooled=row.fooled, informed_rejected=row.rejected)
     for row in mean_retained(rates[rates.attack == settings.study1_attack]).itertuples():
-        put(row, "mlp", **{f"retained_{row.threat}": row.mean_retained, f"retained_{row.threat}_sd": row.sd})
+        put(row, STUDY1_TARGET, **{f"retained_{row.threat}": row.mean_retained, f"retained_{row.threat}_sd": row.sd})
     for row in paper_scores(rates[(rates.attack == "mixed") & (rates.defense == "qae_plus")]).itertuples():
         put(row, row.classifier, mixed_accuracy=row.accuracy, mixed_score=row.score)
     return tree

@@ -9,12 +9,16 @@ from typing import Any
 import pandas as pd
 
 from aeshield.core.intervals import wilson_interval
+from aeshield.params import STUDY1_TARGET
+from aeshield.report.text import printable
 
 KEY = ["dataset", "seed", "classifier", "defense", "threat", "source", "attack", "norm", "eps"]
 COUNTS = ["correct_accepted", "correct_rejected", "wrong_accepted", "wrong_rejected"]
 CURVE = [column for column in KEY if column not in ("seed", "eps")]
 
+_NAMES = [*CURVE, "warning"]
 _RUN = ["dataset", "seed", "classifier"]
+_EQUILIBRIUM = ["defender_share", "attacker_share", "value"]
 _COLUMNS = {
     "results": [*KEY, *COUNTS],
     "warnings": [*KEY, "warning"],
@@ -22,7 +26,9 @@ _COLUMNS = {
     "roc": [*KEY, "slack", "false_positive_rate", "true_positive_rate", "coverage", "risk", "area"],
     "certified": [*_RUN, "norm", "eps", "certified", "total"],
     "transfer": [*_RUN, "parameters", "source", "norm", "eps", "right_before", "spoiled"],
-    "parameters": [*_RUN, "defense", "parameters"],
+    "parameters": [*_RUN, "defense", "parameters", "post_selection"],
+    "game": [*_RUN, "eps", "defender", "attacker", "right", "right_clean", "total", *_EQUILIBRIUM],
+    "noise": [*_RUN, "defense", "setting", "level", "norm", "eps", *COUNTS],
     "examples": [*_RUN, "view", "attack", "eps", "images"],
 }
 
@@ -38,13 +44,32 @@ def join_records(files: Iterable[Path]) -> dict[str, pd.DataFrame]:
     return tables
 
 
+def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+    """Read back a folder of metrics. Names such as `NA` and `010` stay names, and a table with no file is empty."""
+    tables = {name: pd.DataFrame(columns=columns) for name, columns in _COLUMNS.items()}
+    for path in sorted(folder.glob("*.csv")):
+        try:
+            table = pd.read_csv(path, dtype=dict.fromkeys(_NAMES, str), keep_default_na=False, na_values=[""])
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged: {error}") from None
+        for column in table.columns.intersection(_NAMES):
+            table[column] = table[column].map(printable, na_action="ignore").astype(table[column].dtype)
+        tables[path.stem] = table
+    if missing := [column for column in _COLUMNS["results"] if column not in tables["results"]]:
+        raise ValueError(f"{folder / 'results.csv'} has no column {missing[0]}.")
+    return tables
+
+
 def percentages(results: pd.DataFrame) -> pd.DataFrame:
-    """Add to each row of results its shares of the images, in percent."""
+    """Add to each row of results its shares of the images, in percent, and its `study`: 1, 2, or 0 for neither."""
     total = results[COUNTS].sum(axis=1)
-    clean = results.query("classifier == 'mlp' and defense == 'none' and threat == 'semi_white' and eps == 0")
-    right_before = clean[clean.attack != "transfer"].groupby(_RUN).correct_accepted.first().rename("right_before")
+    alone = (results.attack == "none").groupby([results.classifier, results.defense]).transform("any").astype(bool)
+    study = (2 - (results.classifier == STUDY1_TARGET)).where(~alone, 0)
+    clean = results[(study == 1) & is_blind(results)].query("defense == 'none' and threat == 'semi_white' and eps == 0")
+    right_before = clean.groupby(_RUN).correct_accepted.first().rename("right_before")
     right_before = results.join(right_before, on=_RUN).right_before.where(is_blind(results))
     return results.assign(
+        study=study,
         total=total,
         accuracy=_percent(results.correct_accepted, total),
         fooled=_percent(results.wrong_accepted, total),
@@ -56,7 +81,12 @@ def percentages(results: pd.DataFrame) -> pd.DataFrame:
 
 def is_blind(results: pd.DataFrame) -> pd.Series:
     """Select the rows of the two studies' own protocols."""
-    return (results.threat != "adaptive") & (results.attack != "transfer")
+    return (results.threat != "adaptive") & ~results.attack.isin(["transfer", "none"])
+
+
+def system_names(rows: pd.DataFrame) -> pd.Series:
+    """Name each row's classifier, with its defense if it has one."""
+    return rows.classifier.astype(str) + (" + " + rows.defense.astype(str)).where(rows.defense != "none", "")
 
 
 def over_seeds(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.DataFrame:
@@ -84,7 +114,7 @@ def mean_retained(rates: pd.DataFrame) -> pd.DataFrame:
 
 def paper_scores(rates: pd.DataFrame) -> pd.DataFrame:
     """Return study 2's measure, beside the four counts without which it misleads. All are means over the seeds."""
-    blind = rates[is_blind(rates) & (rates.classifier != "mlp")]
+    blind = rates[is_blind(rates) & (rates.study == 2)]
     by = ["dataset", "classifier", "defense", "attack", "eps"]
     means = {column: (column, "mean") for column in [*COUNTS, "accuracy", "score"]}
     spreads = {f"{column}_sd": (column, "std") for column in ("accuracy", "score")}

@@ -1,6 +1,8 @@
 """Adversarial sets: made once for a source model, and scored by every defense."""
 
 from collections.abc import Iterator
+from functools import partial
+from inspect import isclass
 
 import torch
 from torch import Tensor
@@ -9,19 +11,31 @@ from tqdm import tqdm
 from aeshield.attacks import FGSM, build_attack
 from aeshield.core.budget import Budget
 from aeshield.core.model import Model
+from aeshield.core.own import resolve
 from aeshield.datasets.store import Split
 from aeshield.evaluation import generate, gradient_signs, score
-from aeshield.params import AttackRecipe, Labels
+from aeshield.evaluation.generation import AnyAttack
+from aeshield.params import AttackRecipe, Kind, Labels
 from aeshield.studies.noise import step_by_signs
+
+
+def make_attack(recipe: Kind) -> AnyAttack:
+    """Build one of our attacks, or a user's: a class with these options, or a function that they are passed to."""
+    if recipe.target is None:
+        return build_attack(recipe.kind, recipe.options)
+    target = resolve(recipe.target)
+    # ART's attacks are built on their model, which `generate` supplies.
+    waits = not isclass(target) or hasattr(target, "generate")
+    return partial(target, **recipe.options) if waits else target(**recipe.options)
 
 
 def make_set(model: Model, clean: Split, name: str, recipe: AttackRecipe, *, seed: int) -> Tensor:
     """Return examples (budgets, *images). For L∞ FGSM return only the int8 signs, from which all budgets follow."""
-    attack = build_attack(recipe.kind, recipe.options)
+    attack = make_attack(recipe)
     if attack == FGSM() and recipe.norm == "linf":
         return make_signs(model, clean, recipe.labels)
     labels = _attackers_labels(model, clean, recipe.labels)
-    examples = torch.empty(len(recipe.eps), *clean.images.shape)
+    examples = torch.empty(len(recipe.eps), *clean.images.shape, device=clean.images.device)
     for index, budget in enumerate(tqdm(_budgets(name, recipe), desc=name, unit="eps")):
         examples[index] = generate(model, clean.images, labels, attack=attack, budget=budget, seed=seed)
     return examples

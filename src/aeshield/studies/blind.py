@@ -9,7 +9,7 @@ from aeshield.core.model import Model
 from aeshield.datasets.store import Split
 from aeshield.defenses.reject import Reject
 from aeshield.evaluation import score
-from aeshield.params import Params
+from aeshield.params import STUDY1_TARGET, Params
 from aeshield.studies.adversarial import unpack_set
 from aeshield.studies.mixed import MixedSet
 from aeshield.studies.records import Records
@@ -27,7 +27,7 @@ def score_blind(
 ) -> None:
     """Record each defense of `classifier` under each of its attacks, whose sets `read_set(attack, source)` gives."""
     attacks = params.attacks_on(classifier)
-    has_mixed = classifier != "mlp" and params.study2.mixed.attacks
+    has_mixed = classifier != STUDY1_TARGET and params.study2.mixed.attacks
     mixed = MixedSet(clean.images, params.study2, seed=seed) if has_mixed else None
 
     def record(names: list[str], images: Tensor, **key: object) -> None:
@@ -42,7 +42,7 @@ def score_blind(
 
     unattacked = {name: score(model, clean.images, clean.labels) for name, model in defenses.items()}
     for name, model in defenses.items():
-        records.add_size(model, defense=name)
+        records.add_size(model, clean.images, defense=name)
         if isinstance(model, Reject):
             key = dict(defense=name, threat="semi_white", source=classifier, attack="none", norm="linf", eps=0.0)
             records.add_confidence(model, clean.images, **key)
@@ -69,7 +69,7 @@ def score_blind(
 
 def _attackers(params: Params, classifier: str, defenses: list[str]) -> dict[tuple[str, str], list[str]]:
     """Return the defenses that each (threat, source) attacks."""
-    if classifier != "mlp":
+    if classifier != STUDY1_TARGET:
         return {("semi_white", classifier): defenses}
     attackers: dict[tuple[str, str], list[str]] = {}
     for threat, source in (("semi_white", "mlp"), ("black_box", "substitute")):

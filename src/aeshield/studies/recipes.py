@@ -1,87 +1,146 @@
 """Build everything that the parameters describe, without training, so that a fault shows before any work."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import product
 
 import torch
 from pydantic import ValidationError
+from torch import Tensor
 
-from aeshield.attacks import build_attack
 from aeshield.core.budget import Budget
-from aeshield.core.model import Model, Shape, build
-from aeshield.evaluation import generate
-from aeshield.params import AttackRecipe, Kind, Params, Recipe, describe_faults
+from aeshield.core.model import Model
+from aeshield.datasets.store import Split
+from aeshield.evaluation import adapt, generate
+from aeshield.params import AttackRecipe, Kind, Params, Recipe, describe_faults, params_for
+from aeshield.studies.adversarial import make_attack
+from aeshield.studies.around import defend
+from aeshield.studies.building import make_model
+from aeshield.training.adversary import Adversary
+from aeshield.training.objective import Objective
 
 
-def check_recipes(params: Params) -> None:
-    """Raise a ValueError that names the key of the first model or attack that cannot be built or does not fit."""
-    attacks = {"transfer.attack": params.transfer.attack}
-    for key, study in (("study1", params.study1), ("study2", params.study2)):
-        attacks |= {f"{key}.attacks.{name}": recipe for name, recipe in study.attacks.items()}
-    for key, recipe in attacks.items():
-        with _naming(key):
-            _check_attack(recipe)
-    for name, entry in params.datasets.items():
-        source = params.sources[entry.source]
-        size = entry.size or source.size
-        _check_models(params, name, (1, size, size), len(entry.classes or source.classes))
+def check_recipes(params: Params, dataset: str, sample: Split, n_classes: int) -> None:
+    """Raise a ValueError that names the key of the first model or attack that does not fit a dataset's `sample`."""
+    params, naming = params_for(params, dataset), partial(_naming, dataset)
+    for key, recipe in params.recipes.items():
+        if isinstance(recipe, AttackRecipe) or key == "game.attack":
+            with naming(key):
+                _check_attack(recipe)
 
-
-def _check_attack(recipe: AttackRecipe) -> None:
-    attack = build_attack(recipe.kind, recipe.options)
-    # A try on one pixel finds what only the attack knows, such as a norm that it lacks.
-    budget, pixel = Budget(recipe.eps[0], recipe.norm), torch.full((1, 1, 1, 1), 0.5)
-    generate(lambda x: torch.cat([x, -x], 1).flatten(1), pixel, torch.tensor([1]), attack=attack, budget=budget)
-
-
-def _check_models(params: Params, dataset: str, shape: Shape, n_classes: int) -> None:
     def make(section: str, recipes: Mapping[str, Recipe], *, classifies: bool) -> dict[str, Model]:
         models = {}
         for name, recipe in recipes.items():
-            with _naming(f"{section}.{name}", dataset):
-                models[name] = _build(recipe, recipe.image_shape(shape), n_classes, classifies=classifies)
-                if bool(list(models[name].parameters())) != (recipe.train is not None):
-                    raise ValueError(
-                        f"kind {recipe.kind} {'has nothing to' if recipe.train else 'needs the key'} `train`"
-                    )
+            with naming(f"{section}.{name}"):
+                images = sample.resized(recipe.image_shape(sample.image_shape)).images
+                models[name] = _build(recipe, images, n_classes, classifies=classifies)
+                _check_training(recipe, models[name])
         return models
 
     study1, study2 = params.study1, params.study2
     networks = make("networks", params.networks, classifies=True)
     circuits = make("study2.classifiers", study2.classifiers, classifies=True)
+    classifiers = networks | circuits | make("models", params.models, classifies=True)
     purifiers = make("study2.purifiers", study2.purifiers, classifies=False)
     encoders = make("study1", {"dae": study1.dae, "ae": study1.ae, "pca": study1.pca}, classifies=False)
     make("study1", {"code_classifier": study1.code_classifier}, classifies=True)
     for circuit, (name, control) in product(circuits.values(), study2.controls.items()):
-        with _naming(f"study2.controls.{name}", dataset):
-            if type(_build(control, circuit.image_shape, n_classes, classifies=False)).prepare is not Model.prepare:
+        with naming(f"study2.controls.{name}"):
+            built = _build(control, sample.resized(circuit.image_shape).images, n_classes, classifies=False)
+            if type(built).prepare is not Model.prepare:
                 raise ValueError(f"kind {control.kind} must be fitted, so it belongs in study2.purifiers")
+    for inner, (name, recipe) in product(params.defenses.around, params.defenses.recipes.items()):
+        with naming(f"defenses.recipes.{name}"):
+            _check_defense(recipe, classifiers[params.systems[inner][0]], sample, n_classes)
 
-    _check_one_size("study1", encoders | {name: networks[name] for name in ("mlp", "substitute")})
-    _check_one_size("study2", circuits | purifiers)
-    _check_one_size("transfer.models", {name: (networks | circuits)[name] for name in params.transfer.models})
+    for key, models in {
+        "study1": encoders | {name: networks[name] for name in ("mlp", "substitute")},
+        "study2": circuits | purifiers,
+        "transfer.models": {name: classifiers[name] for name in params.transfer.models},
+    }.items():
+        with naming(key):
+            _check_one_size(models)
 
 
-def _build(recipe: Kind, shape: Shape, n_classes: int, *, classifies: bool) -> Model:
-    model = build(recipe.kind, recipe.options, image_shape=shape, n_classes=n_classes)
-    if ("n_classes" in model.config) != classifies:
+def _check_attack(recipe: Kind) -> None:
+    attack = make_attack(recipe)
+    if recipe.target is None and isinstance(recipe, AttackRecipe):
+        # A try on one pixel finds what only the attack knows, such as a norm that it lacks.
+        budget, pixel = Budget(recipe.eps[0], recipe.norm), torch.full((1, 1, 1, 1), 0.5)
+        generate(lambda x: torch.cat([x, -x], 1).flatten(1), pixel, torch.tensor([1]), attack=attack, budget=budget)
+
+
+def _build(recipe: Kind, images: Tensor, n_classes: int, *, classifies: bool) -> Model:
+    _, channels, height, width = images.shape
+    model = make_model(recipe, (channels, height, width), n_classes)
+    if recipe.target is None and ("n_classes" in model.config) != classifies:
         raise ValueError(f"kind {recipe.kind} is no {'classifier' if classifies else 'purifier'}")
+    if recipe.target and classifies:
+        _check_classifier(model, images, n_classes)
+    elif recipe.target:
+        _check_purifier(model, images)
     return model
 
 
-def _check_one_size(key: str, models: Mapping[str, Model]) -> None:
+def _check_classifier(model: Model, images: Tensor, n_classes: int) -> None:
+    with torch.no_grad():
+        answer = adapt(model.eval(), images)(images)
+    if (found := (answer if isinstance(answer, Tensor) else answer[0]).shape[1]) != n_classes:
+        raise ValueError(f"it gives {found} logits, and the dataset has {n_classes} classes")
+
+
+@torch.no_grad()
+def _check_purifier(model: Model, images: Tensor) -> None:
+    output = model.eval()(images)
+    output = output[0] if isinstance(output, tuple) else output
+    if (found := getattr(output, "shape", type(output).__name__)) != images.shape:
+        raise ValueError(f"a purifier must return a tensor of its input's shape, {tuple(images.shape)}; got {found}")
+
+
+def _check_training(recipe: Recipe, model: Model) -> None:
+    has_weights = any(weight.requires_grad for weight in model.parameters())
+    if recipe.train and not has_weights:
+        raise ValueError(f"{recipe.target or recipe.kind} has nothing to `train`")
+    if has_weights and not recipe.train and recipe.target is None:  # a user's class may bring trained weights
+        raise ValueError(f"kind {recipe.kind} needs the key `train`")
+    if recipe.train:
+        Objective(model, penalties=dict(recipe.train.penalties.items()))
+        if recipe.train.adversary is not None:
+            try:
+                Adversary(**recipe.train.adversary)
+            except ValidationError as error:
+                raise ValueError(describe_faults(error, under="train.adversary").strip()) from None
+
+
+def _check_defense(recipe: Recipe, classifier: Model, sample: Split, n_classes: int) -> None:
+    if recipe.size != "dataset":
+        raise ValueError("`size` must go, since a defense takes the size of the model inside it")
+    sample = sample.resized(classifier.image_shape)
+
+    def skip_training(make: Callable[[], Model], inputs: Tensor, targets: Tensor) -> Model:
+        _check_training(recipe, model := make())
+        if targets.is_floating_point():
+            _check_purifier(model, inputs)
+        return model
+
+    frozen = classifier.eval().requires_grad_(False)
+    whole = defend(frozen, recipe, lambda _: sample, skip_training, n_classes=n_classes)
+    _check_classifier(whole, sample.images, n_classes)
+
+
+def _check_one_size(models: Mapping[str, Model]) -> None:
     if len({model.image_shape for model in models.values()}) > 1:
         sizes = ", ".join(f"{name} takes {model.image_shape}" for name, model in models.items())
-        raise ValueError(f"params.yaml is wrong:\n  {key}: these models need one `size`, but {sizes}")
+        raise ValueError(f"these models need one `size`, but {sizes}")
 
 
 @contextmanager
-def _naming(key: str, dataset: str = "") -> Iterator[None]:
-    heading = f"params.yaml is wrong{f' for the dataset {dataset}' if dataset else ''}:"
+def _naming(dataset: str, key: str) -> Iterator[None]:
+    heading = f"params.yaml is wrong for the dataset {dataset}:"
     try:
         yield
     except ValidationError as error:
         raise ValueError(f"{heading}\n{describe_faults(error, under=key)}") from None
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{heading}\n  {key}: {error}") from None

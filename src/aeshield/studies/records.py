@@ -50,11 +50,19 @@ class Records:
         means = {"mean_fidelity": signals.fidelity.mean().item(), "mean_margin": signals.margin.mean().item()}
         self.add("confidence", **key, **means, threshold=model.threshold)
 
-    def add_size(self, model: Model, **key: Any) -> None:
-        self.add("parameters", **key, parameters=model.n_parameters)
+    @torch.no_grad()
+    def add_size(self, model: Model, clean: Tensor, **key: Any) -> None:
+        """Record the number of parameters and, where a model post-selects, how often that succeeds."""
+        encoder = getattr(getattr(model, "front", None), "autoencoder", None)
+        success = encoder.trash_fidelity(clean).mean().item() if encoder and encoder.kind == "subspace" else None
+        self.add("parameters", **key, parameters=model.n_parameters, post_selection=success)
 
     def add_examples(self, images: Tensor, **key: Any) -> None:
-        self.add("examples", **key, images=images[:_N_EXAMPLES, 0].double().round(decimals=3).tolist())
+        self.add(
+            "examples",
+            **key,
+            images=images[:_N_EXAMPLES].movedim(1, -1).squeeze(-1).double().round(decimals=3).tolist(),
+        )
 
     @torch.no_grad()
     def add_reconstructions(self, model: Model, images: Tensor, **key: Any) -> None:

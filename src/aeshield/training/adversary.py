@@ -1,17 +1,18 @@
 """Adversarial training (Madry et al.): learn from PGD's examples, and be judged by a stronger attack."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from aeshield.attacks import APGD, PGD
 from aeshield.attacks.attack import OPTIONS
 from aeshield.attacks.inputs import frozen
 from aeshield.core.budget import Budget, Norm
+from aeshield.core.verdict import as_verdict
 from aeshield.evaluation import evaluate
 from aeshield.evaluation.goals import Goal
 
@@ -24,6 +25,9 @@ class Adversary:
 
     The budget grows from 0 to `eps` over the first `ramp` of training, since a full one from the start can leave a
     model with one answer for everything. The clean batch keeps the share `clean_weight` of the loss.
+
+    After the ramp, a `give_up` of q turns the cross-entropy −log p into (1 − p**q) / q (Zhang and Sabuncu). That loss
+    is bounded, so a small model does not spend itself on images that it cannot defend.
     """
 
     eps: PositiveFloat
@@ -32,17 +36,20 @@ class Adversary:
     step_fraction: PositiveFloat | None = None
     ramp: Share = 0.2
     clean_weight: Share = 0.0
+    give_up: Share = 0.0
 
-    def loss(
-        self, model: nn.Module, loss: Callable[[Tensor, Tensor], Tensor], images: Tensor, labels: Tensor, done: float
-    ) -> Tensor:
-        """Return the `loss` of a batch under attack, when the share `done` of all steps is behind."""
+    def loss(self, model: nn.Module, images: Tensor, labels: Tensor, done: float) -> Tensor:
+        """Return the loss of a batch under attack, when the share `done` of all steps is behind."""
         attack = PGD(steps=self.steps, step_fraction=self.step_fraction or 2 / self.steps)
         budget = Budget(self.eps * (done / self.ramp if done < self.ramp else 1), self.norm)
         with frozen(model):
             examples = attack(Goal(model, labels).fooling(attack.loss), images, budget)
-        attacked = loss(examples, labels)
-        return torch.lerp(attacked, loss(images, labels), self.clean_weight) if self.clean_weight else attacked
+        inputs = torch.cat([examples, images]) if self.clean_weight else examples
+        logits = as_verdict(model(inputs)).logits
+        losses = cross_entropy(logits, labels.repeat(len(inputs) // len(labels)), reduction="none")
+        if self.give_up and done >= self.ramp:
+            losses = -torch.expm1(-self.give_up * losses) / self.give_up
+        return torch.lerp(losses[: len(labels)].mean(), losses[-len(labels) :].mean(), self.clean_weight)
 
     def accuracy(self, model: nn.Module, images: Tensor, labels: Tensor) -> float:
         """Return what a stronger attack leaves. A model can learn to blunt the short one without being robust."""

@@ -5,6 +5,7 @@ from torch import Tensor
 from aeshield.attacks.inputs import check_pixels, frozen
 from aeshield.core.verdict import Predictor
 from aeshield.defenses.reject import Reject, measure, threshold_for_rate
+from aeshield.evaluation import adapt
 
 
 def calibrate(model: Predictor, images: Tensor, *, coverage: float = 0.95) -> Reject:
@@ -19,6 +20,7 @@ def calibrate(model: Predictor, images: Tensor, *, coverage: float = 0.95) -> Re
     check_pixels(images)
     model = model.defense if isinstance(model, Reject) else model
     with frozen(model):
-        rejecting = Reject(defense=model, threshold=threshold_for_rate(measure(model, images), 1 - coverage))
+        seen = adapt(model, images)
+        rejecting = Reject(defense=seen, threshold=threshold_for_rate(measure(seen, images), 1 - coverage))
     rejecting.classes, rejecting.preprocessing = (getattr(model, name, None) for name in ("classes", "preprocessing"))
     return rejecting

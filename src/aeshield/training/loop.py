@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from aeshield.core.model import Model
+from aeshield.core.own import Own
 from aeshield.core.seeds import seeded
 from aeshield.core.verdict import judge
 from aeshield.training.objective import Objective, Penalties
@@ -61,7 +62,8 @@ def fit(
         raise ValueError("An adversary and validation images are for classifiers, whose targets are class indices.")
     if adversary and not validation:
         validation = inputs[:_WATCHED_IMAGES], targets[:_WATCHED_IMAGES]
-    objective, accuracy = Objective(model, adversary, penalties), adversary.accuracy if adversary else _accuracy
+    seen = model if targets.is_floating_point() else _as_classifier(model, inputs)
+    objective, accuracy = Objective(seen, adversary, penalties), adversary.accuracy if adversary else _accuracy
     if isinstance(model, Model):
         model.prepare(inputs)
     if epochs == 0:
@@ -91,7 +93,7 @@ def fit(
                 if not all(weight.isfinite().all() for weight in progress.weights):
                     raise FloatingPointError(f"The weights of {name} overflowed in epoch {epoch + 1}. Lower lr={lr}.")
                 if validation:
-                    progress.note_accuracy(accuracy(model, *validation))
+                    progress.note_accuracy(accuracy(seen, *validation))
             history.losses.append(total / len(inputs))
             history.seconds += time.perf_counter() - start
             watched = {"validation": history.accuracies[-1]} if validation else {}
@@ -127,6 +129,15 @@ def fit_best(
     model, history = runs[0] if starts == 1 else min(runs, key=lambda run: _badness(*run, inputs, targets))
     history.seconds = sum(other.seconds for _, other in runs)
     return model, history
+
+
+def _as_classifier(model: nn.Module, images: Tensor) -> Any:
+    """Return a user's module in a form that maps batches to logits and shares its weights."""
+    if isinstance(model, Model) and not isinstance(model, Own):
+        return model
+    from aeshield.evaluation import adapt  # training our own models does not depend on this code
+
+    return adapt(model, images)
 
 
 def _accuracy(model: nn.Module, images: Tensor, labels: Tensor) -> float:
