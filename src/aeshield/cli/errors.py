@@ -1,4 +1,6 @@
-"""Say in one line what went wrong."""
+"""Say in one line what went wrong, or may have."""
+
+import sys
 
 from aeshield.report.text import printable
 
@@ -13,4 +15,12 @@ def explain(error: Exception) -> str:
         message = str(error)
     else:
         message = f"{type(error).__name__}: {error} (AESHIELD_TRACEBACK=1 shows where)"
+    return _one_line(message)
+
+
+def warn(message: str) -> None:
+    print(f"aeshield: warning: {_one_line(message)}", file=sys.stderr)
+
+
+def _one_line(message: str) -> str:
     return printable(" ".join(message.split()))

@@ -8,7 +8,7 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#!@:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")  # noqa: RUF001
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*-'`"},  # after \\, and in pairs, these are not themselves
+    **{character: f"{{{character}}}" for character in "[]*"},  # after a row's end these would be its options
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -16,6 +16,11 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
+    "ε": r"$\varepsilon$",
+    "η": r"$\eta$",
+    "∞": r"$\infty$",
 }
 
 
@@ -30,7 +35,8 @@ def as_markdown(text: object) -> str:
 
 
 def as_latex(text: object) -> str:
-    return "".join(_LATEX.get(character, character) for character in printable(text))
+    escaped = "".join(_LATEX.get(character, character) for character in printable(text))
+    return re.sub("-(?=-)", "-{}", escaped)
 
 
 def as_cell(text: object) -> str:
@@ -41,8 +47,3 @@ def as_cell(text: object) -> str:
 
 def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell.lstrip("'")) else cell
-
-
-def as_label(text: object) -> str:
-    """Matplotlib reads what stands between two dollar signs as mathematics. Line breaks stay."""
-    return "\n".join(printable(line) for line in str(text).split("\n")).replace("$", r"\$")

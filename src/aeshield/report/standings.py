@@ -1,0 +1,106 @@
+"""Which defense holds against whom: every system against every attacker, at one budget."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from aeshield.report.tables import COUNTS, system_names, with_intervals
+
+NORMS = {"linf": "L∞", "l2": "L2"}
+THREATS = {
+    "none": "no attack",
+    "black_box": "attacks another model",
+    "semi_white": "does not know the defense",
+    "adaptive": "knows the defense",
+}
+
+_USUAL_EPS = 0.1
+_CELL = ["system", "threat", "attack"]
+
+
+class Attacker(NamedTuple):
+    threat: str
+    attack: str
+
+    @property
+    def label(self) -> str:
+        return THREATS[self.threat] + (f" ({self.attack})" if self.threat != "none" else "")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`cells` has a row for each `system`, `threat` and `attack`: percentages and counts, as means over the seeds."""
+
+    dataset: str
+    norm: str
+    eps: float
+    cells: pd.DataFrame
+
+    @property
+    def attackers(self) -> list[Attacker]:
+        """From the one who knows least to the one who knows most."""
+        found = map(Attacker._make, self.cells[["threat", "attack"]].drop_duplicates().to_numpy())
+        return sorted(found, key=lambda attacker: list(THREATS).index(attacker.threat))
+
+    @property
+    def informed(self) -> pd.DataFrame:
+        """Each system's worst cell under an attacker who knows it, the best system first."""
+        worst = self.cells[self.cells.threat == "adaptive"].sort_values("accuracy").drop_duplicates("system")
+        return worst.sort_index().sort_values("accuracy", ascending=False, kind="stable")
+
+    @property
+    def all_met_the_suite(self) -> bool:
+        return set(self.informed.system) <= set(self.cells.system[self.cells.attack == "strong"])
+
+    @property
+    def systems(self) -> list[str]:
+        return list(dict.fromkeys([*self.informed.system, *self.cells.system]))
+
+    def row(self, system: str) -> list[Any]:
+        """Return the system's cell under each of the `attackers`, or None where they did not meet."""
+        cells = {(cell.threat, cell.attack): cell for cell in self.cells[self.cells.system == system].itertuples()}
+        return [cells.get(attacker) for attacker in self.attackers]
+
+    def for_print(self) -> pd.DataFrame:
+        """Return a row a system and a column an attacker, each cell being `accuracy (low to high)`."""
+        figures = [
+            [cell and f"{cell.accuracy:.1f} ({cell.low:.1f} to {cell.high:.1f})" for cell in self.row(system)]
+            for system in self.systems
+        ]
+        key = pd.DataFrame(dict(dataset=self.dataset, norm=self.norm, eps=self.eps, system=self.systems))
+        return key.join(pd.DataFrame(figures, columns=[attacker.label for attacker in self.attackers]))
+
+
+def standings(rates: pd.DataFrame, warnings: pd.DataFrame, eps: float | None) -> list[Standing]:
+    """Compare the systems of each dataset and norm at `eps` or, where nothing has it, at a budget that most share."""
+    rates = rates[rates.eps.notna() & (rates.attack != "transfer")]
+    key = [column for column in warnings.columns if column != "warning"]
+    rates = rates.assign(system=system_names(rates), warned=_rows(rates[key]).isin(_rows(warnings[key])))
+    return [
+        Standing(dataset, norm, focus := _focus(rows, eps or _USUAL_EPS), _cells(rows, focus))
+        for (dataset, norm), rows in rates.groupby(["dataset", "norm"], sort=False)
+    ]
+
+
+def _rows(table: pd.DataFrame) -> pd.Series:
+    return pd.Series(list(table.itertuples(index=False, name=None)), index=table.index, dtype=object)
+
+
+def _focus(rows: pd.DataFrame, wanted: float) -> float:
+    shared_by = rows[rows.eps > 0].groupby("eps").system.nunique()
+    if shared_by.empty:
+        return 0.0
+    commonest = shared_by.index[shared_by == shared_by.max()]
+    return wanted if wanted in shared_by.index else float(commonest[(len(commonest) - 1) // 2])
+
+
+def _cells(rows: pd.DataFrame, eps: float) -> pd.DataFrame:
+    """With no attack, the largest sample counts. Of several sources of one attack, the most harmful does."""
+    clean = rows[rows.eps == 0].sort_values("total", ascending=False, kind="stable").drop_duplicates(["system", "seed"])
+    rows = pd.concat([clean.assign(threat="none", attack="none"), rows[(rows.eps == eps) & (rows.eps > 0)]])
+    by = [*_CELL, "source", "total"]
+    cells = with_intervals(rows, by[:-1], "accuracy").rename(columns={"mean": "accuracy"})
+    means = dict.fromkeys([*COUNTS, "fooled", "rejected"], "mean")
+    cells = cells.join(rows.groupby(by).agg({**means, "warned": "any"}), on=by)
+    return cells.sort_values("accuracy", kind="stable").drop_duplicates(_CELL).sort_index()
