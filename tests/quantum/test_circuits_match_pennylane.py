@@ -112,7 +112,7 @@ def test_vqc_with_any_ranges_padding_and_awkward_angles(data):
 
 
 def test_pennylane_back_end_in_chunks(monkeypatch):
-    monkeypatch.setattr("aeshield.quantum.reference._AMPLITUDES_A_CHUNK", 256)
+    monkeypatch.setattr("aeshield.quantum.chunks._BYTES_A_CHUNK", 4096)
     set_backend("pennylane")
     model = VQC(n_qubits=3, n_layers=4, n_classes=2, logit_scale=3)
     check(model, torch.randn(5, 7), lambda x, w: 3 * pennylane_vqc(x, w, 2))

@@ -13,7 +13,7 @@ import torch
 
 from aeshield.classifiers.vqc import VQC
 from aeshield.quantum import kernels
-from aeshield.quantum.circuit import strongly_entangling
+from aeshield.quantum.ansatz import layered
 from aeshield.quantum.simulator import Simulator
 from aeshield.quantum.threads import run_jobs
 
@@ -114,7 +114,7 @@ def test_jobs_run_at_the_same_time_and_their_errors_come_back():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forked_child_runs_on_its_own_threads():
     # Deep enough for two threads, and too small for torch's own OpenMP, which hangs after a fork.
-    simulator, state = Simulator(strongly_entangling(5, 600)), torch.rand(32, 1, 32)
+    simulator, state = Simulator(layered(5, 600)), torch.rand(32, 1, 32)
     weights = torch.rand(600, 5, 3, requires_grad=True)
     expected = simulator(state, weights)
     child = multiprocessing.get_context("fork").Process(

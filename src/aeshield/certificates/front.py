@@ -34,12 +34,12 @@ def split(model: Any, images: Tensor) -> tuple[LinearFront | None, Tensor]:
             f"certify takes a VQC, alone or behind a linear front end; this model ends in {type(vqc).__name__}. "
             "Use evaluate for other models."
         )
+    forms = vqc.quadratic_forms()
     front = _probe(nn.Sequential(*layers), images) if layers else None
     width = math.prod(images.shape[1:]) if front is None else len(front.offset)
-    forms = vqc.quadratic_forms()
     if width > forms.shape[1]:
         raise ValueError(f"The VQC's image_shape holds {forms.shape[1]} pixels, got {width}. Resize the images.")
-    return front, forms[:, :width, :width] / vqc.logit_scale  # the rest is padding, which stays 0
+    return front, forms[:, :width, :width] / getattr(vqc, "logit_scale", 1)  # the rest is padding, which stays 0
 
 
 def _chain(model: Any) -> list[Any]:

@@ -1,22 +1,26 @@
 """The variational quantum classifier."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, validate_call
-from torch import Tensor
+from torch import Tensor, nn
 
+from aeshield.quantum.ansatz import Entangler, Topology
 from aeshield.quantum.embedding import embed, fit_register
+from aeshield.quantum.meter import Meter
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
+from aeshield.quantum.noise import Noise, Shots
 from aeshield.quantum.readout import z_signs
+from aeshield.quantum.uploads import Uploads, fit_wires
 
 
 class VQC(CircuitModel):
-    """Amplitude embedding and strongly entangling layers; logit c is `logit_scale` × ⟨Z⟩ on wire c.
+    """An encoding, then layers of `Rot`s and entanglers; logit c is `logit_scale` × ⟨Z⟩ on wire c.
 
     Classes past the last wire read products of Zs: on each pair of wires, then each triple, and so on. That serves
-    2**n_qubits − 1 classes, and one more, whose logit is 0.
+    2**n_qubits − 1 classes, and one more, whose logit is 0. A `linear_head` instead maps all wires' ⟨Z⟩ to logits.
     """
 
     _signs: Tensor
@@ -29,43 +33,95 @@ class VQC(CircuitModel):
         n_layers: PositiveInt,
         n_classes: PositiveInt,
         image_shape: ImageShape | None = None,
+        encoding: Literal["amplitude", "angle", "reuploading"] = "amplitude",
+        entangler: Entangler = "cnot",
+        topology: Topology = "ring",
         ranges: Ranges = None,
+        linear_head: bool = False,
         init_range: PositiveFloat = math.tau,
         logit_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0,
+        shots: Shots = None,
+        noise: Noise | None = None,
     ) -> None:
-        """Give `n_qubits`, `image_shape` or both. `ranges` are the CNOTs' reaches, by default PennyLane's."""
-        n_qubits, image_shape = fit_register(n_qubits, image_shape, at_least=n_classes.bit_length())
+        """Give `n_qubits`, `image_shape` or both. `ranges` are the ring's reaches, by default PennyLane's."""
+        fewest, reuploads = n_classes.bit_length(), encoding == "reuploading"
+        if encoding == "amplitude":
+            n_qubits, image_shape = fit_register(n_qubits, image_shape, at_least=fewest)
+        else:
+            n_qubits, image_shape = fit_wires(n_qubits, image_shape, at_least=fewest, shared=reuploads)
+        if n_classes > 2**n_qubits and not linear_head:
+            raise ValueError(
+                f"n_qubits={n_qubits} tells {2**n_qubits} classes apart, got n_classes={n_classes}. "
+                "Add qubits or a linear_head."
+            )
         super().__init__(
             n_qubits=n_qubits,
             n_layers=n_layers,
             n_classes=n_classes,
             image_shape=image_shape,
+            encoding=encoding,
+            entangler=entangler,
+            topology=topology,
             ranges=ranges,
+            linear_head=linear_head,
             init_range=init_range,
             logit_scale=logit_scale,
         )
-        if n_classes > 2**n_qubits:
-            raise ValueError(f"n_qubits={n_qubits} tells {2**n_qubits} classes apart, got n_classes={n_classes}.")
         self.n_classes, self.logit_scale = n_classes, logit_scale
-        self.register_buffer("_signs", z_signs(self.n_qubits, n_classes), persistent=False)
+        self.uploads = None
+        if encoding != "amplitude":
+            self.uploads = Uploads(math.prod(image_shape), n_qubits, n_layers if reuploads else 1, trainable=reuploads)
+        self.head = nn.Linear(n_qubits, n_classes) if linear_head else None
+        self.register_buffer("_signs", z_signs(n_qubits, n_qubits if linear_head else n_classes), persistent=False)
+        self.set_noise(shots=shots, noise=noise)
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to logits (batch, classes)."""
-        state = embed(images, self.n_qubits, self.weights.dtype)
-        return self.logit_scale * self._simulator.expectations(state, self.weights, self._signs)
+        state, angles = self.circuit_inputs(images)
+        means = self._meter(state, self.weights, angles)
+        if self.head is not None:
+            with torch.autocast(means.device.type, enabled=False):
+                means = self.head(means)
+        return self.logit_scale * means
+
+    def circuit_inputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Map images (batch, ...) to the circuit's first states (batch, 1, width) and its uploads' angles, if any."""
+        if self.uploads is None:
+            return embed(images, self.n_qubits, self.weights.dtype), None
+        angles = self.uploads(images)
+        return angles.new_ones(len(angles), 1, 1), angles
+
+    def final_state(self, images: Tensor) -> Tensor:
+        """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the circuit's output."""
+        state, angles = self.circuit_inputs(images)
+        return self._meter.simulator(state, self.weights, angles)
+
+    def lipschitz_penalty(self, inputs: Tensor) -> Tensor:
+        """Return Σ ‖w‖² ‖H‖² over the encoding's gates exp(−i (w·x + b) H), as in Berberich et al., 2024.
+
+        It is the same for all `inputs`: the logits' Lipschitz bound depends on the encoding's scales alone.
+        """
+        if self.uploads is None or self.config["encoding"] != "reuploading":
+            raise ValueError(
+                f"The Lipschitz penalty needs a trainable encoding: 'reuploading', not {self.config['encoding']!r}."
+            )
+        return self.uploads.scale.square().sum() / 4  # H = Y / 2
 
     @torch.no_grad()
     def quadratic_forms(self) -> Tensor:
         """Return float64 symmetric A (classes, pixels, pixels), such that logit c of x is xᵀ A[c] x / xᵀx.
 
-        They are as accurate as the circuit, which runs in the model's own dtype.
+        They are as accurate as the circuit, which runs in the model's own dtype. They need amplitude encoding and no
+        shots.
         """
-        n_pixels = math.prod(self.image_shape)
-        columns = self.final_state(torch.eye(n_pixels)).double()
-        forms = torch.zeros(self.n_classes, n_pixels, n_pixels, dtype=torch.float64)
-        for form, signs in zip(forms, self._signs.T, strict=True):
-            reads_zero = columns[:, :, signs > 0].flatten(1)
-            gram = reads_zero @ reads_zero.T
-            form += gram + gram.T  # Z = 2 |0⟩⟨0| − 1
-            form.diagonal().add_(signs.min())
+        forms = self._meter.quadratic_forms(self.weights, math.prod(self.image_shape))
+        if self.head is not None:
+            forms = torch.tensordot(self.head.weight.double(), forms, 1)
+            forms.diagonal(dim1=1, dim2=2).add_(self.head.bias[:, None])
         return forms.mul_(self.logit_scale)
+
+    def _build_circuits(self, shots: int | None, noise: Noise) -> None:
+        uploading_layers = 0 if self.uploads is None else len(self.uploads.scale)
+        circuit = self._layers(channels=noise.channels(self.n_qubits), uploading_layers=uploading_layers)
+        self._meter = Meter(circuit, self._signs, shots=shots, readout=noise.readout)
+        self.circuit = circuit

@@ -1,54 +1,86 @@
 """What a circuit is, apart from how it runs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
 
 from torch import Tensor
 
 MAX_QUBITS = 14
 
-Entangler = tuple[tuple[int, int], ...]  # CNOTs in order, each as (control, target)
+ENTANGLERS = ("CNOT", "CZ")
+UPLOADS = ("RX", "RY", "RZ")
+CHANNELS = ("DepolarizingChannel", "AmplitudeDamping", "PhaseDamping", "BitFlip", "PhaseFlip")
+
+
+class Gate(NamedTuple):
+    """An entangler, an upload or a channel, by its name in PennyLane. An upload's angle differs from image to image."""
+
+    name: str
+    wires: tuple[int, ...]
+    strength: float = 0.0  # of a channel
+
+
+Block = tuple[Gate, ...]
+
+
+class Stage(NamedTuple):
+    """One fused pass: entanglers, and then either gates on single wires or the next layer of `Rot`s."""
+
+    entanglers: Block
+    singles: Block
+    is_layer: bool
 
 
 @dataclass(frozen=True)
 class Circuit:
-    """Layers of one `Rot` a wire, with an entangler before, between and after them.
+    """Layers of one `Rot` a wire, with a block of other gates before, between and after them.
 
-    The angles are kept apart, as weights (layers, qubits, 3).
+    The numbers are kept apart: the layers' as weights (layers, qubits, 3), and the uploads', in order, as angles
+    (batch, uploads).
     """
 
     n_qubits: int
-    entanglers: tuple[Entangler, ...]
+    blocks: tuple[Block, ...]
 
     @property
     def n_layers(self) -> int:
-        return len(self.entanglers) - 1
+        return len(self.blocks) - 1
+
+    @cached_property
+    def n_uploads(self) -> int:
+        return sum(gate.name in UPLOADS for block in self.blocks for gate in block)
+
+    @cached_property
+    def is_noisy(self) -> bool:
+        return any(gate.name in CHANNELS for block in self.blocks for gate in block)
+
+    @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        """The plan that every executor follows. It does not end on a layer."""
+        stages = []
+        for number, block in enumerate(self.blocks):
+            entanglers: Block = ()
+            for entangles, run in groupby(block, lambda gate: gate.name in ENTANGLERS):
+                if entangles:
+                    entanglers = tuple(run)
+                else:
+                    stages.append(Stage(entanglers, tuple(run), is_layer=False))
+                    entanglers = ()
+            stages.append(Stage(entanglers, (), is_layer=number < self.n_layers))
+        return tuple(stages)
 
     def adjoint(self) -> "Circuit":
-        """Return the circuit that undoes this one when it is given `adjoint_weights`."""
-        return Circuit(self.n_qubits, tuple(entangler[::-1] for entangler in self.entanglers[::-1]))
+        """Return the circuit that undoes this one, if it has only entanglers, when it is given `adjoint_weights`."""
+        return Circuit(self.n_qubits, tuple(block[::-1] for block in self.blocks[::-1]))
+
+    def then(self, between: Block, other: "Circuit") -> "Circuit":
+        """Join two circuits, with some gates between them."""
+        seam = self.blocks[-1] + between + other.blocks[0]
+        return Circuit(self.n_qubits, (*self.blocks[:-1], seam, *other.blocks[1:]))
 
 
 def adjoint_weights(weights: Tensor) -> Tensor:
     """Reverse the layers, and turn each Rot(φ, θ, ω) into its inverse, Rot(−ω, −θ, −φ)."""
     return -weights.flip(0, 2)
-
-
-def strongly_entangling(n_qubits: int, n_layers: int, ranges: int | Sequence[int] | None = None) -> Circuit:
-    """Describe PennyLane's `StronglyEntanglingLayers`. One int stands for the same range in every layer."""
-    if ranges is None:
-        ranges = [layer % max(n_qubits - 1, 1) + 1 for layer in range(n_layers)]
-    elif isinstance(ranges, int):
-        ranges = [ranges] * n_layers
-    if len(ranges) != n_layers:
-        raise ValueError(f"ranges needs one entry for each of n_layers={n_layers}, got {len(ranges)}.")
-    rings = {reach: _ring(n_qubits, reach) for reach in set(ranges)}
-    return Circuit(n_qubits, ((), *(rings[reach] for reach in ranges)))
-
-
-def _ring(n_qubits: int, reach: int) -> Entangler:
-    if n_qubits == 1:
-        return ()
-    if reach % n_qubits == 0:
-        raise ValueError(f"ranges must not hold a multiple of n_qubits={n_qubits}, got {reach}.")
-    return tuple((wire, (wire + reach) % n_qubits) for wire in range(n_qubits))

@@ -28,16 +28,18 @@ class Program:
         self.circuit = circuit
         self.weights = weights.detach().clone()
 
-    def evolve(self, state: Tensor, weights: Tensor) -> Tensor:
+    def evolve(self, state: Tensor, weights: Tensor, angles: Tensor | None = None) -> Tensor:
         """Map states to final states (batch, 2, amplitudes). `weights` equal ours, and receive the gradient."""
         size, spare = 2**self.circuit.n_qubits, -state.shape[2] % LANES
-        final = _Evolve.apply(pad(state, (0, spare)) if spare else state, weights, self)
+        final = _Evolve.apply(pad(state, (0, spare)) if spare else state, weights, angles, self)
         return final if size >= LANES else final[..., :size]
 
     def weight_gradient(self, final: Tensor, cotangent: Tensor) -> Tensor:
         """Take the gradient of final states (batch, 2, amplitudes) back to the weights."""
         spare = (0, self.plan.layout.size - final.shape[2])
-        return _backward(self.plan, pad(final, spare), pad(cotangent, spare), (len(final), 0, 0))[1]
+        no_turns, no_inputs = _turns(None, len(final)), (len(final), 0, 0)
+        sums = _backward(self.plan, pad(final, spare), pad(cotangent, spare), no_turns, no_inputs)[1]
+        return torch.from_numpy(self.plan.weight_gradient(*sums))
 
     def cost(self, batch: int) -> float:
         """The time to evolve a batch, in multiply-adds of a matrix product for each number of a final state."""
@@ -60,55 +62,83 @@ def refuse_second_derivatives() -> None:
 
 class _Evolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, state: Tensor, weights: Tensor, program: Program) -> Tensor:
-        final = _forward(program.plan, state, (len(state), 2, program.plan.layout.size))
-        ctx.program, ctx.shape = program, state.shape
-        if weights.requires_grad:
+    def forward(ctx: Any, state: Tensor, weights: Tensor, angles: Tensor | None, program: Program) -> Tensor:
+        ctx.program, ctx.shape, ctx.turns = program, state.shape, _turns(angles, len(state))
+        final = _forward(program.plan, state, ctx.turns, (len(state), 2, program.plan.layout.size))
+        if weights.requires_grad or program.circuit.n_uploads:
             ctx.save_for_backward(final)
         return final
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives()
-        for_state, for_weights, _ = ctx.needs_input_grad
-        if not for_weights:
-            return _forward(ctx.program.adjoint_plan, cotangent, ctx.shape), None, None
-        shape = ctx.shape if for_state else (len(cotangent), 0, 0)
-        (final,) = ctx.saved_tensors
-        state_gradient, weight_gradient = _backward(ctx.program.plan, final, cotangent, shape)
-        return state_gradient if for_state else None, weight_gradient, None
+        for_state, for_weights, for_angles, _ = ctx.needs_input_grad
+        if not (for_weights or ctx.program.circuit.n_uploads):
+            return _forward(ctx.program.adjoint_plan, cotangent, ctx.turns, ctx.shape), None, None, None
+        plan, (final,) = ctx.program.plan, ctx.saved_tensors
+        shape = ctx.shape if for_state else (len(final), 0, 0)
+        of_state, sums, of_turns = _backward(plan, final, cotangent, ctx.turns, shape)
+        return (
+            of_state if for_state else None,
+            torch.from_numpy(plan.weight_gradient(*sums)) if for_weights else None,
+            torch.from_numpy(of_turns).mT.flatten(0, 1)[: len(final)] / 2 if for_angles else None,
+            None,
+        )
 
 
-def _forward(plan: Plan, state: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _turns(angles: Tensor | None, batch: int) -> ndarray:
+    """Lay out the cosines and sines of the half angles (batch, uploads) as (tiles, uploads, 2, lanes)."""
+    tiles = math.ceil(batch / LANES)
+    if angles is None or not angles.shape[1]:
+        return np.empty((tiles, 0, 2, LANES), np.float32)
+    halves = pad(angles / 2, (0, 0, 0, -batch % LANES)).unflatten(0, (tiles, LANES)).mT.contiguous()
+    return _array(torch.stack([halves.cos(), halves.sin()], 2))
+
+
+def _forward(plan: Plan, state: Tensor, turns: ndarray, shape: tuple[int, ...]) -> Tensor:
     final, layout, shares = torch.empty(shape, dtype=torch.float32), plan.layout, _shares(plan, len(state))
     inputs, outputs = _array(state), _array(final)
 
     def job(number: int) -> None:
-        rows, (tile,) = shares[number], _tiles(layout, 1)
-        kernels.forward(inputs[rows], outputs[rows], tile, *plan.tables, layout.forward_sweeps, layout.last_sweeps)
+        rows = shares[number]
+        kernels.forward(
+            inputs[rows],
+            outputs[rows],
+            turns[rows.start // LANES :],
+            *_tiles(layout, 1),
+            *plan.tables,
+            layout.forward_sweeps,
+            layout.phase_sweeps,
+            *layout.stages,
+        )
 
     run_jobs(job, len(shares))
     return final
 
 
-def _backward(plan: Plan, final: Tensor, cotangent: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def _backward(
+    plan: Plan, final: Tensor, cotangent: Tensor, turns: ndarray, shape: tuple[int, ...]
+) -> tuple[Tensor, tuple[ndarray, ndarray], ndarray]:
+    """Return the gradient of the input states, the sums that give the weights', and that of the half angles."""
     gradient, layout, shares = torch.empty(shape, dtype=torch.float32), plan.layout, _shares(plan, len(final))
     batches = _array(final), _array(cotangent), _array(gradient)
-    phase_sums, turn_sums = plan.new_sums(len(shares))
+    sums, turn_gradients = plan.new_sums(len(shares)), np.empty((*turns.shape[:2], LANES), np.float32)
 
     def job(number: int) -> None:
+        rows = shares[number]
         kernels.backward(
-            *(batch[shares[number]] for batch in batches),
+            *(batch[rows] for batch in batches),
+            *(by_tile[rows.start // LANES :] for by_tile in (turns, turn_gradients)),
             *_tiles(layout, 2),
             *plan.tables,
             layout.backward_sweeps,
-            layout.last_sweeps,
-            phase_sums[number],
-            turn_sums[number],
+            layout.phase_sweeps,
+            *layout.stages,
+            *(copies[number] for copies in sums),
         )
 
     run_jobs(job, len(shares))
-    return gradient, torch.from_numpy(plan.weight_gradient(phase_sums, turn_sums))
+    return gradient, sums, turn_gradients
 
 
 def _shares(plan: Plan, batch: int) -> list[slice]:

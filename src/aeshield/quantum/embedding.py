@@ -16,9 +16,7 @@ def embed(images: Tensor, n_qubits: int, dtype: torch.dtype) -> Tensor:
 
     An all-black image has no direction, so it is read as an all-white one, in value and in gradient.
     """
-    if images.ndim < 2 or 0 in images.shape[1:]:
-        raise ValueError(f"images must have the shape (batch, ...) and some pixels, got {tuple(images.shape)}.")
-    pixels = images.flatten(1).to(dtype)
+    pixels = flatten(images, dtype)
     _check_room(n_qubits, pixels.shape[1])
     norms = torch.linalg.vector_norm(pixels, dim=1, keepdim=True)
     if not torch.equal(norms.clamp(*_SAFE_NORMS), norms):
@@ -27,6 +25,13 @@ def embed(images: Tensor, n_qubits: int, dtype: torch.dtype) -> Tensor:
         pixels = (pixels + black) / (peaks + black)
         norms = torch.linalg.vector_norm(pixels, dim=1, keepdim=True)
     return (pixels * norms.reciprocal()).unsqueeze(1)
+
+
+def flatten(images: Tensor, dtype: torch.dtype) -> Tensor:
+    """Map images (batch, ...) to rows (batch, pixels)."""
+    if images.ndim < 2 or 0 in images.shape[1:]:
+        raise ValueError(f"images must have the shape (batch, ...) and some pixels, got {tuple(images.shape)}.")
+    return images.flatten(1).to(dtype)
 
 
 def fit_register(n_qubits: int | None, image_shape: Shape | None, *, at_least: int = 1) -> tuple[int, Shape]:

@@ -1,26 +1,31 @@
 """Run a plan on a batch, a tile of 16 states at a time. Checks and allocation are the caller's.
 
-Batches are contiguous float32 (size, parts, width), with a width that is a multiple of 16.
+Batches are contiguous float32 (size, parts, width), with a width that is a multiple of 16. `turns` are
+(tiles, uploads, 2, 16): the cosines and sines of half of each image's angles.
 """
 
 from numpy import ndarray
 
 from aeshield.quantum.jit import kernel
 from aeshield.quantum.simd import LANES
-from aeshield.quantum.sweeps import apply_layer, pack, undo_layer, unpack
+from aeshield.quantum.sweeps import apply_layer, apply_upload, pack, undo_layer, undo_upload, unpack
 
 
 @kernel
 def forward(
     inputs: ndarray,
     outputs: ndarray,
+    turns: ndarray,
     tile: ndarray,
     entry: ndarray,
     places: ndarray,
     phases: ndarray,
     tangents: ndarray,
     sweeps: ndarray,
-    last_sweeps: ndarray,
+    phase_sweeps: ndarray,
+    is_layer: ndarray,
+    first_uploads: ndarray,
+    uploads: ndarray,
 ) -> None:
     """Write the final state of each input to `outputs`."""
     last, n_bits = len(places) - 1, tangents.shape[1]
@@ -29,9 +34,11 @@ def forward(
             for position in range(len(tile)):
                 tile[position] = 0
         pack((tile, entry, inputs, first, *inputs.shape))
-        for layer in range(last + 1):
-            schedule = sweeps if layer < last else last_sweeps
-            apply_layer((tile, layer, n_bits, places, phases, tangents, schedule, len(schedule)))
+        for stage in range(last + 1):
+            schedule = sweeps if is_layer[stage] else phase_sweeps
+            apply_layer((tile, stage, n_bits, places, phases, tangents, schedule, len(schedule)))
+            for upload in range(first_uploads[stage], first_uploads[stage + 1]):
+                apply_upload((tile, n_bits, places[stage], uploads[upload], turns[first // LANES, upload]))
         unpack((tile, places[last], outputs, first, *outputs.shape))
 
 
@@ -40,6 +47,8 @@ def backward(
     outputs: ndarray,
     output_cotangents: ndarray,
     input_cotangents: ndarray,
+    turns: ndarray,
+    turn_gradients: ndarray,
     tile: ndarray,
     cotile: ndarray,
     entry: ndarray,
@@ -47,7 +56,10 @@ def backward(
     phases: ndarray,
     tangents: ndarray,
     sweeps: ndarray,
-    last_sweeps: ndarray,
+    phase_sweeps: ndarray,
+    is_layer: ndarray,
+    first_uploads: ndarray,
+    uploads: ndarray,
     phase_sums: ndarray,
     turn_sums: ndarray,
 ) -> None:
@@ -56,9 +68,12 @@ def backward(
     for first in range(0, len(outputs), LANES):
         pack((tile, places[last], outputs, first, *outputs.shape))
         pack((cotile, places[last], output_cotangents, first, *outputs.shape))
-        for layer in range(last, -1, -1):
-            schedule = sweeps if layer < last else last_sweeps
+        for stage in range(last, -1, -1):
+            for upload in range(first_uploads[stage + 1] - 1, first_uploads[stage] - 1, -1):
+                turn, gradient = turns[first // LANES, upload], turn_gradients[first // LANES, upload]
+                undo_upload((tile, cotile, n_bits, places[stage], uploads[upload], turn, gradient))
+            schedule = sweeps if is_layer[stage] else phase_sweeps
             undo_layer(
-                (tile, cotile, layer, n_bits, places, phases, tangents, schedule, len(schedule), phase_sums, turn_sums)
+                (tile, cotile, stage, n_bits, places, phases, tangents, schedule, len(schedule), phase_sums, turn_sums)
             )
         unpack((cotile, entry, input_cotangents, first, *input_cotangents.shape))

@@ -3,48 +3,43 @@
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
-from torch import Tensor, nn
+from pydantic import PositiveInt, validate_call
+from torch import nn
 
 from aeshield.core.model import Model
-from aeshield.quantum.circuit import strongly_entangling
-from aeshield.quantum.embedding import embed, fit_register
-from aeshield.quantum.simulator import Simulator
+from aeshield.quantum.ansatz import layered
+from aeshield.quantum.circuit import Block, Circuit
+from aeshield.quantum.noise import Noise, Shots
 
 ImageShape = tuple[PositiveInt, PositiveInt, PositiveInt]
 Ranges = int | list[int] | None
 
 
 class CircuitModel(Model):
-    """Amplitude embedding, then strongly entangling layers with `weights` (layers, qubits, 3) from U(0, init_range)."""
+    """Layers of `Rot`s and entanglers, with `weights` (layers, qubits, 3) from U(0, init_range).
 
-    def __init__(
-        self,
-        *,
-        n_qubits: int | None,
-        n_layers: int,
-        image_shape: ImageShape | None,
-        ranges: Ranges,
-        init_range: float,
-        **config: Any,
-    ) -> None:
-        n_qubits, image_shape = fit_register(n_qubits, image_shape)
-        super().__init__(
-            n_qubits=n_qubits,
-            n_layers=n_layers,
-            image_shape=image_shape,
-            ranges=ranges,
-            init_range=init_range,
-            **config,
-        )
-        self.n_qubits, self.n_layers = n_qubits, n_layers
-        self.circuit = strongly_entangling(n_qubits, n_layers, ranges)
-        self.weights = nn.Parameter(init_range * torch.rand(n_layers, n_qubits, 3))
-        self._simulator = Simulator(self.circuit)
+    A subclass calls `set_noise` once it is built.
+    """
 
-    def final_state(self, images: Tensor) -> Tensor:
-        """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the circuit's output."""
-        return self._simulator(embed(images, self.n_qubits, self.weights.dtype), self.weights)
+    def __init__(self, **config: Any) -> None:
+        super().__init__(**config)
+        self.n_qubits, self.n_layers = config["n_qubits"], config["n_layers"]
+        self.weights = nn.Parameter(config["init_range"] * torch.rand(self.n_layers, self.n_qubits, 3))
+
+    @validate_call
+    def set_noise(self, *, shots: Shots = None, noise: Noise | None = None) -> None:
+        """From now on, take this many shots of a device with this noise."""
+        noise = noise or Noise()
+        self._build_circuits(shots, noise)
+        self.shots, self.noise = shots, noise
+        self.config.update(shots=shots, noise=noise.model_dump(exclude_defaults=True) or None)
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in self.config.items())
+        return ", ".join(f"{name}={value}" for name, value in self.config.items() if value is not None)
+
+    def _build_circuits(self, shots: int | None, noise: Noise) -> None:
+        raise NotImplementedError
+
+    def _layers(self, *, channels: Block = (), uploading_layers: int = 0) -> Circuit:
+        wiring = {name: self.config[name] for name in ("entangler", "topology", "ranges")}
+        return layered(self.n_qubits, self.n_layers, uploading_layers=uploading_layers, channels=channels, **wiring)

@@ -3,7 +3,10 @@
 Rot = RZ RY RZ. Everything diagonal between two layers of RY merges into one table of phases. RY is
 cos · [[1, −t], [t, 1]], and its cosine joins the phases too. To keep |t| ≤ 1, half turns are pulled out as
 RY(π) = X Z. These Xs and the CNOTs move no data: they only change the table of where each amplitude lies.
-Bit b of an index is wire n_qubits − 1 − b. The tables end with an extra layer of phases alone.
+The signs of CZs join the phases. Bit b of an index is wire n_qubits − 1 − b.
+
+The tables have a row for each of the circuit's stages. One that is no layer has zero angles, and so only phases, which
+its uploads follow. The last is such a stage.
 """
 
 import math
@@ -13,13 +16,15 @@ from itertools import pairwise
 import numpy as np
 from numpy import ndarray
 
-from aeshield.quantum.circuit import Circuit, Entangler
+from aeshield.quantum.circuit import Block, Circuit
 from aeshield.quantum.jit import kernel
 from aeshield.quantum.simd import LANES
 from aeshield.quantum.sweeps import PHASED_BITS, WIDEST_BACKWARD, WIDEST_FORWARD
 
 _FEWEST_BITS = LANES.bit_length() - 1  # the kernels take 16 amplitudes at a time; smaller circuits get idle wires
 _BLOCK_BITS = 7  # 128 amplitudes of a state and its cotangent fit in the L1 cache
+# An upload rotates two planes, x to y each. They are among the parts of a pair of amplitudes: 2 × amplitude + part.
+_PLANES = {"RX": (3, 0, 1, 2), "RY": (0, 2, 1, 3), "RZ": (1, 0, 2, 3)}
 
 
 class Layout:
@@ -29,13 +34,21 @@ class Layout:
         self.n_bits = n_bits = max(circuit.n_qubits, _FEWEST_BITS)
         self.size = 2**n_bits
         self.entry = np.arange(self.size, dtype=np.uint32) * (2 * LANES)
-        distinct = {
-            entangler: _sources(entangler, circuit.n_qubits, self.size) for entangler in set(circuit.entanglers)
-        }
-        self.sources = np.stack([distinct[entangler] for entangler in circuit.entanglers])
+        blocks = [stage.entanglers for stage in circuit.stages]
+        distinct = {block: _permutation(block, circuit.n_qubits, self.size) for block in set(blocks)}
+        self.sources, self.signs = (np.stack([distinct[block][table] for block in blocks]) for table in (0, 1))
+        self.is_layer = np.array([stage.is_layer for stage in circuit.stages])
+        self.first_uploads = np.cumsum([0, *(len(stage.singles) for stage in circuit.stages)])
+        gates = [gate for stage in circuit.stages for gate in stage.singles]
+        uploads = [(circuit.n_qubits - 1 - gate.wires[0], *_PLANES[gate.name]) for gate in gates]
+        self.uploads = np.array(uploads, np.uint32).reshape(-1, 5)
         self.forward_sweeps = _schedule(n_bits, WIDEST_FORWARD)
         self.backward_sweeps = _schedule(n_bits, WIDEST_BACKWARD)[::-1].copy()
-        self.last_sweeps = np.array([(PHASED_BITS, 0, 0, self.size >> PHASED_BITS)], np.uint32)
+        self.phase_sweeps = np.array([(PHASED_BITS, 0, 0, self.size >> PHASED_BITS)], np.uint32)
+
+    @property
+    def stages(self) -> tuple[ndarray, ...]:
+        return self.is_layer, self.first_uploads, self.uploads
 
 
 layout_of = lru_cache(maxsize=16)(Layout)
@@ -46,14 +59,14 @@ class Plan:
 
     def __init__(self, layout: Layout, weights: ndarray) -> None:
         self.layout, self.n_qubits = layout, weights.shape[1]
-        angles = np.zeros((len(weights) + 1, layout.n_bits, 3))
-        angles[:-1, : self.n_qubits] = weights[:, ::-1]
+        angles = np.zeros((len(layout.is_layer), layout.n_bits, 3))
+        angles[layout.is_layer, : self.n_qubits] = weights[:, ::-1]
         self.places = np.empty(layout.sources.shape, np.uint32)
         self.phases = np.empty((*layout.sources.shape, 2), np.float32)
         self.tangents = np.empty(angles.shape[:2], np.float32)
         self.flips = np.empty(len(angles), np.uint32)
         scratch = np.empty((2, layout.size), np.complex128)
-        _fill(angles, layout.sources, layout.entry, self.places, self.phases, self.tangents, self.flips, *scratch)
+        _fill(angles, layout.sources, layout.signs, *self.tables, self.flips, *scratch)
 
     @property
     def tables(self) -> tuple[ndarray, ...]:
@@ -69,15 +82,19 @@ class Plan:
         gradient = np.empty((*self.tangents.shape, 3), np.float32)
         scratch = np.empty((2, self.layout.size))
         _differentiate(phase_sums, turn_sums, self.layout.sources, self.tangents, self.flips, gradient, *scratch)
-        return gradient[:-1, self.n_qubits - 1 :: -1].copy()
+        return gradient[self.layout.is_layer, self.n_qubits - 1 :: -1].copy()
 
 
-def _sources(entangler: Entangler, n_qubits: int, size: int) -> ndarray:
-    """For each index, the one whose amplitude the CNOTs bring there."""
-    indices = np.arange(size, dtype=np.uint32)
-    for control, target in reversed(entangler):
-        indices ^= (indices >> (n_qubits - 1 - control) & 1) << (n_qubits - 1 - target)
-    return indices
+def _permutation(entanglers: Block, n_qubits: int, size: int) -> tuple[ndarray, ndarray]:
+    """For each index, return the one whose amplitude the entanglers bring there, and the sign that it takes."""
+    indices, signs = np.arange(size, dtype=np.uint32), np.ones(size, np.int8)
+    for gate in reversed(entanglers):
+        control, target = (n_qubits - 1 - wire for wire in gate.wires)
+        if gate.name == "CZ":
+            signs[(indices >> control) & (indices >> target) & 1 == 1] *= -1
+        else:
+            indices ^= (indices >> control & 1) << target
+    return indices, signs
 
 
 def _schedule(n_bits: int, widest: int) -> ndarray:
@@ -100,6 +117,7 @@ def _schedule(n_bits: int, widest: int) -> ndarray:
 def _fill(
     angles: ndarray,
     sources: ndarray,
+    signs: ndarray,
     entry: ndarray,
     places: ndarray,
     phases: ndarray,
@@ -117,7 +135,7 @@ def _fill(
             tangents[layer, bit] = math.tan((angles[layer, bit, 1] - half_turns * math.pi) / 2)
             tangent = np.float64(tangents[layer, bit])  # as rounded, so that the gate stays unitary
             cos = (1 if half_turns % 4 < 2 else -1) / math.sqrt(1 + tangent * tangent)
-            phi, omega = angles[layer, bit, 0] / 2, angles[layer - 1, bit, 2] / 2  # layer −1 is the extra one: zeros
+            phi, omega = angles[layer, bit, 0] / 2, angles[layer - 1, bit, 2] / 2  # stage −1 is the last: zeros
             one = complex(cos * math.cos(phi), cos * math.sin(phi))
             if half_turns % 2 == 1:
                 flip |= 1 << bit
@@ -129,10 +147,10 @@ def _fill(
         flips[layer] = flip
         earlier = places[layer - 1] if layer else entry
         for i in range(len(entry)):
-            source = sources[layer, np.uint64(i ^ flip)]
+            source, sign = sources[layer, np.uint64(i ^ flip)], signs[layer, np.uint64(i ^ flip)]
             places[layer, i] = earlier[source]
             phase = before[i] * after[source]
-            phases[layer, i, 0], phases[layer, i, 1] = phase.real, phase.imag
+            phases[layer, i, 0], phases[layer, i, 1] = sign * phase.real, sign * phase.imag
 
 
 @kernel

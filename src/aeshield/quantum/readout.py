@@ -12,6 +12,11 @@ def probabilities(state: Tensor) -> Tensor:
     return _SumOfSquares.apply(state)
 
 
+def bits_of(n_qubits: int) -> Tensor:
+    """Return what each wire reads in each basis state, as (amplitudes, wires)."""
+    return torch.arange(2**n_qubits)[:, None] >> torch.arange(n_qubits).flip(0) & 1
+
+
 def z_words(n_qubits: int, count: int) -> list[tuple[int, ...]]:
     """List the wires of the first products of Zs: each wire alone, then each pair, each triple and so on."""
     words = (word for length in range(1, n_qubits + 1) for word in combinations(range(n_qubits), length))
@@ -20,7 +25,7 @@ def z_words(n_qubits: int, count: int) -> list[tuple[int, ...]]:
 
 def z_signs(n_qubits: int, count: int) -> Tensor:
     """Return the diagonals (amplitudes, count) of the `z_words`. Columns past the last word are 0."""
-    wires = 1.0 - 2.0 * ((torch.arange(2**n_qubits)[:, None] >> (n_qubits - 1 - torch.arange(n_qubits))) & 1)
+    wires = 1.0 - 2.0 * bits_of(n_qubits)
     signs = torch.zeros(2**n_qubits, count)
     for column, word in enumerate(z_words(n_qubits, count)):
         signs[:, column] = wires[:, list(word)].prod(1)

@@ -136,6 +136,45 @@ def undo_layer(
 
 
 @_emitted
+def apply_upload(
+    builder: ir.IRBuilder, state: Pointer, n_bits: Any, places: Pointer, upload: Pointer, turn: Pointer
+) -> None:
+    """Rotate one bit by each image's own angle. `turn` holds the half angles' cosines, and then their sines."""
+    cos, sin = _load(turn, _PARTS)
+
+    def rotate(plane: list[Any]) -> None:
+        x, y = _load(state, plane)
+        _store(state, plane, _rotate(x, y, cos, sin))
+
+    _for_each_plane(n_bits, places, upload, rotate)
+
+
+@_emitted
+def undo_upload(
+    builder: ir.IRBuilder,
+    state: Pointer,
+    cotangent: Pointer,
+    n_bits: Any,
+    places: Pointer,
+    upload: Pointer,
+    turn: Pointer,
+    gradient: Pointer,
+) -> None:
+    """Take a state and its cotangent back through an upload, and write the gradients of its half angles."""
+    cos, sin = _load(turn, _PARTS)
+    crosses = accumulator(builder)
+
+    def unrotate(plane: list[Any]) -> None:
+        (x, y), (of_x, of_y) = _load(state, plane), _load(cotangent, plane)
+        crosses.accumulate(x * of_y - y * of_x)
+        _store(state, plane[::-1], _rotate(y, x, cos, sin))
+        _store(cotangent, plane[::-1], _rotate(of_y, of_x, cos, sin))
+
+    _for_each_plane(n_bits, places, upload, unrotate)
+    gradient.store(crosses.load())
+
+
+@_emitted
 def pack(
     builder: ir.IRBuilder, tile: Pointer, places: Pointer, batch: Pointer, first: Any, size: Any, parts: Any, width: Any
 ) -> None:
@@ -181,10 +220,8 @@ class _Sweep:
         self.crosses = [(accumulator(builder), accumulator(builder)) for _ in range(width)]
 
     def first_of(self, group: Any) -> Any:
-        """Return the index of a group's first amplitude: its number, with zeros inserted at the sweep's bits."""
-        builder = self.builder
-        above = builder.and_(group, builder.shl(index(-1), self.low))
-        return builder.or_(builder.shl(above, index(self.width)), builder.xor(group, above))
+        """Return the index of a group's first amplitude."""
+        return _insert_zeros(self.builder, group, self.low, self.width)
 
     def members(self, first: Any) -> list[Any]:
         members = [(self.places + first).integer()]
@@ -237,6 +274,26 @@ def _run_sweeps(
                 for width in range(1, widest + 1):
                     with builder.if_then(builder.icmp_signed("==", row.integer(), index(width))):
                         plain(_Sweep(row, width, places, tangents))
+
+
+def _for_each_plane(n_bits: Any, places: Pointer, upload: Pointer, visit: Callable[[list[Any]], None]) -> None:
+    """Visit the places (x, y) of each pair of vectors that an upload (bit, x, y, x, y) rotates."""
+    builder, one = places.builder, index(1)
+    bit, *corners = ((upload + column).integer() for column in range(5))
+    step = builder.xor((places + builder.shl(one, bit)).integer(), places.integer())
+    offsets = [
+        builder.or_(builder.mul(builder.lshr(corner, one), step), builder.mul(builder.and_(corner, one), index(LANES)))
+        for corner in corners
+    ]
+    with for_range(builder, builder.shl(one, builder.sub(n_bits, one))) as pair:
+        place = (places + _insert_zeros(builder, pair.index, bit, 1)).integer()
+        for plane in (offsets[:2], offsets[2:]):
+            visit([builder.xor(place, offset) for offset in plane])
+
+
+def _insert_zeros(builder: ir.IRBuilder, number: Any, low: Any, count: int) -> Any:
+    above = builder.and_(number, builder.shl(index(-1), low))
+    return builder.or_(builder.shl(above, index(count)), builder.xor(number, above))
 
 
 def _for_each_square(

@@ -1,0 +1,163 @@
+"""A user's circuit on our simulator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from pydantic import validate_call
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+from aeshield.quantum.circuit import Gate
+from aeshield.quantum.embedding import embed
+from aeshield.quantum.formula import Formula
+from aeshield.quantum.linear import times_constant
+from aeshield.quantum.meter import Meter
+from aeshield.quantum.noise import Noise, Shots
+from aeshield.quantum.packing import Packer
+
+Step = tuple[Gate, int | None]  # a gate, and for a rotation the id of its angle in the formula
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One run of the circuit: the rotations into its basis, and what its readings add to the outputs."""
+
+    turns: list[Step]
+    observables: Tensor  # (amplitudes, some outputs)
+    columns: Tensor  # which outputs those are
+    marginals: list[Tensor]  # for each `probs`, the output (amplitudes,) that each reading counts towards
+
+
+@dataclass(frozen=True)
+class Recording:
+    """All that `Converted` needs of a `TorchLayer`, but its weights."""
+
+    n_qubits: int
+    n_features: int
+    n_outputs: int
+    formula: Formula
+    state: Tensor  # the ids of the first state's leading amplitudes
+    runs: list[tuple[list[Step], bool]]  # the gates, and whether a layer ends after them
+    settings: list[Setting]
+
+
+class Converted(nn.Module):
+    """What `from_pennylane` returns. It has the layer's parameters, under their names, and gives the layer's shapes."""
+
+    def __init__(
+        self, recording: Recording, weights: Mapping[str, Tensor], output_shape: tuple[int, ...], *, stacked: bool
+    ) -> None:
+        super().__init__()
+        self._recording, self._output_shape, self._stacked = recording, output_shape, stacked
+        self._state = recording.formula.gather(recording.state)
+        dtype = next((weight.dtype for weight in weights.values()), torch.get_default_dtype())
+        self.register_buffer("_like", torch.empty(0, dtype=dtype), persistent=False)
+        for name, weight in weights.items():
+            self.register_parameter(name, nn.Parameter(weight.detach().clone(), weight.requires_grad))
+        self.set_noise()
+
+    @validate_call
+    def set_noise(self, *, shots: Shots = None, noise: Noise | None = None) -> None:
+        """From now on, take this many shots in each basis, of a device with this noise."""
+        noise = noise or Noise()
+        runs = [_Run(self._recording, setting, shots, noise) for setting in self._recording.settings]
+        self._runs = nn.ModuleList(runs).to(self.get_buffer("_like"))
+        self.shots, self.noise = shots, noise
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Map inputs (..., features) to what the layer gives for them."""
+        if inputs.shape[-1:] != (self._recording.n_features,):
+            raise ValueError(
+                f"This circuit takes inputs (..., {self._recording.n_features}), as in its example, got "
+                f"{tuple(inputs.shape)}. Put torch.nn.Flatten() before it for images."
+            )
+        values, state = self._evaluate(inputs.reshape(-1, inputs.shape[-1]))
+        outputs = torch.stack([run(values, state) for run in self._runs]).sum(0)
+        outputs = outputs.view((*inputs.shape[:-1], *self._output_shape))
+        outputs = outputs.movedim(-2, 0) if self._stacked else outputs
+        return outputs.to(inputs.dtype) if inputs.is_floating_point() else outputs
+
+    @torch.no_grad()
+    def quadratic_forms(self) -> Tensor:
+        """Return float64 A (outputs, features, features) with which output c of x is xᵀ A[c] x / xᵀx, or refuse."""
+        width = self._recording.n_features
+        probes = torch.randn(16, width, generator=torch.Generator().manual_seed(0)).to(self.get_buffer("_like"))
+        values, state = self._evaluate(probes)
+        spare = (0, state.shape[2] - width, 0, state.shape[1] - 1)
+        if state.shape[2] < width or not torch.allclose(state, pad(normalize(probes)[:, None], spare), atol=1e-5):
+            raise ValueError(
+                "This circuit does not start from its inputs as amplitudes, so its outputs are no quadratic forms and "
+                "have no certificate. Use evaluate for it."
+            )
+        return torch.stack([run.quadratic_forms(values, width) for run in self._runs]).sum(0)  # type: ignore[operator]
+
+    def extra_repr(self) -> str:
+        return f"n_qubits={self._recording.n_qubits}, n_features={self._recording.n_features}, shots={self.shots}"
+
+    def _evaluate(self, rows: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Return the formula's values, and the first states (batch, parts, width)."""
+        like = self.get_buffer("_like")
+        with torch.autocast(rows.device.type, enabled=False):
+            values = self._recording.formula(rows.to(like.dtype), dict(self.named_parameters(recurse=False)))
+        amplitudes = self._state(values)
+        amplitudes = amplitudes.T if self._state.per_input else amplitudes.expand(len(rows), -1)
+        parts = torch.view_as_real(amplitudes).mT if amplitudes.is_complex() else amplitudes[:, None]
+        # PennyLane leaves a state of unit norm as it is, and the trace may have seen just such a one.
+        return values, embed(parts, self._recording.n_qubits + 1, like.dtype).view(parts.shape)
+
+
+class _Run(nn.Module):
+    """The circuit as it is packed for one setting."""
+
+    _offsets: Tensor
+
+    def __init__(self, recording: Recording, setting: Setting, shots: int | None, noise: Noise) -> None:
+        super().__init__()
+        packer, formula = Packer(recording.n_qubits), recording.formula
+        channels = [(gate, None) for gate in noise.channels(recording.n_qubits)]
+        steps = [step for run, ends in recording.runs for step in (*run, *(channels if ends else ()))]
+        for gate, key in (*steps, *setting.turns):
+            if key is None or formula.depends_on_input(torch.tensor(key)):
+                packer.add_gate(gate, key)
+            else:
+                packer.add_rotation(gate.name, gate.wires[0], key)
+        circuit = packer.circuit
+        self.meter = Meter(circuit, setting.observables, shots=shots, readout=noise.readout)
+        self._setting, self._n_outputs = setting, recording.n_outputs
+        self._places, keys = torch.tensor(packer.terms, dtype=torch.long).view(-1, 2).T
+        self._terms = formula.gather(keys) if len(keys) else None
+        self._uploads = formula.gather(torch.tensor(packer.uploads)) if packer.uploads else None
+        offsets = torch.zeros(circuit.n_layers, circuit.n_qubits, 3, dtype=torch.float64)
+        for place, constant in packer.constants:
+            offsets.view(-1)[place] += constant
+        self.register_buffer("_offsets", offsets, persistent=False)
+
+    def forward(self, values: list[Tensor], state: Tensor) -> Tensor:
+        """Return this setting's share of the outputs (batch, outputs)."""
+        angles = None if self._uploads is None else self._uploads(values).T.to(state.dtype)
+        if self._setting.marginals:
+            return self._read(self.meter.frequencies(state, self._weights(values), angles))
+        means = self.meter(state, self._weights(values), angles)
+        return means.new_zeros(len(state), self._n_outputs).index_add(1, self._setting.columns, means)
+
+    def quadratic_forms(self, values: list[Tensor], width: int) -> Tensor:
+        meter, readings = self.meter, torch.arange(len(self.meter.observables))
+        observables = meter.observables.new_zeros(len(readings), self._n_outputs)
+        observables[:, self._setting.columns] = meter.observables
+        for columns in self._setting.marginals:
+            observables[readings, columns] = 1
+        whole = Meter(meter.simulator.circuit, observables, shots=meter.shots, readout=meter.readout)
+        return whole.quadratic_forms(self._weights(values), width)
+
+    def _read(self, frequencies: Tensor) -> Tensor:
+        outputs = frequencies.new_zeros(len(frequencies), self._n_outputs)
+        for columns in self._setting.marginals:
+            outputs = outputs.scatter_add(1, columns.expand_as(frequencies), frequencies)
+        return outputs.index_add(1, self._setting.columns, times_constant(frequencies, self.meter.observables))
+
+    def _weights(self, values: list[Tensor]) -> Tensor:
+        if self._terms is None:
+            return self._offsets
+        terms = self._terms(values).to(self._offsets.dtype)
+        return self._offsets.flatten().index_add(0, self._places, terms).view_as(self._offsets)

@@ -1,0 +1,60 @@
+"""Angle and data re-uploading encodings: images as the angles of an RY on each wire."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from aeshield.core.model import Shape
+from aeshield.quantum.circuit import MAX_QUBITS
+from aeshield.quantum.embedding import flatten
+
+_DEFAULT_QUBITS = 8  # at most, for re-uploading
+
+
+class Uploads(nn.Module):
+    """In layer l, wire q turns by bias[l, q] + Σ scale[l, j] · x[j], over the features j with j mod n_qubits = q.
+
+    At first a wire's angle runs from 0 to π as its features run from 0 to 1. Unless it is `trainable`, it stays so.
+    """
+
+    scale: Tensor
+    bias: Tensor
+
+    def __init__(self, n_features: int, n_qubits: int, n_layers: int, *, trainable: bool) -> None:
+        super().__init__()
+        self.rounds = math.ceil(n_features / n_qubits)
+        scale, bias = torch.full((n_layers, n_features), math.pi / self.rounds), torch.zeros(n_layers, n_qubits)
+        if trainable:
+            self.scale, self.bias = nn.Parameter(scale), nn.Parameter(bias)
+        else:
+            self.register_buffer("scale", scale, persistent=False)
+            self.register_buffer("bias", bias, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Map images (batch, ...) to angles (batch, layers × qubits)."""
+        features, n_qubits = flatten(images, self.scale.dtype), self.bias.shape[1]
+        if features.shape[1] != self.scale.shape[1]:
+            raise ValueError(f"This encoding takes {self.scale.shape[1]} features, got {features.shape[1]}.")
+        spare = (0, -features.shape[1] % n_qubits)
+        features, scale = (pad(rows, spare).unflatten(1, (self.rounds, n_qubits)) for rows in (features, self.scale))
+        with torch.autocast(features.device.type, enabled=False):
+            return (torch.einsum("brq,lrq->blq", features, scale) + self.bias).flatten(1)
+
+
+def fit_wires(n_qubits: int | None, image_shape: Shape | None, *, at_least: int, shared: bool) -> tuple[int, Shape]:
+    """Fill in whichever is missing, with a wire for each feature. Where wires can be `shared`, with a few wires."""
+    if n_qubits is None:
+        if image_shape is None:
+            raise ValueError("Give n_qubits, image_shape or both.")
+        n_qubits = max(at_least, min(math.prod(image_shape), _DEFAULT_QUBITS if shared else MAX_QUBITS))
+    image_shape = image_shape or (1, 1, n_qubits)
+    if n_qubits > MAX_QUBITS:
+        raise ValueError(f"n_qubits is at most {MAX_QUBITS}, got {n_qubits}.")
+    if not shared and math.prod(image_shape) > n_qubits:
+        raise ValueError(
+            f"encoding='angle' needs a qubit for each of the {math.prod(image_shape)} features, and has {n_qubits} "
+            f"(at most {MAX_QUBITS}). Use encoding='reuploading', or compress the images first."
+        )
+    return n_qubits, image_shape
