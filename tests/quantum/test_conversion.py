@@ -226,6 +226,7 @@ OUTSIDE = torch.ones((), requires_grad=True)
         (lambda x, w: qml.BasisEmbedding((x[0] > 0.5).long(), [0, 1]), "cannot run BasisEmbedding"),
         (lambda x, w: qml.BitFlip(torch.sigmoid(w), 0), "BitFlip with a strength"),
         (lambda x, w: qml.RX(w, 0) if x[0, 0] > 0 else None, "out of torch"),
+        (lambda x, w: qml.RX(x[1], 0), "Index the features"),
         (lambda x, w: qml.RX(w.item(), 0), "out of torch"),
         (lambda x, w: qml.RX(w * OUTSIDE, 0), "none of the layer's weights"),
         (lambda x, w: qml.RX(x[:, 0] - x[:, 0].mean(), 0), "On the example"),

@@ -30,7 +30,13 @@ def from_pennylane(layer: Any, example_inputs: Tensor) -> Converted:
     example = example if example.ndim == 1 else example.flatten(0, -2)
     first = example if example.ndim == 1 else example[:1]
     with torch.inference_mode(False), torch.enable_grad():
-        recording = record(layer, first)
+        try:
+            recording = record(layer, first)
+        except IndexError as error:
+            raise ValueError(
+                f"The circuit fails on inputs of shape {tuple(first.shape)}: {error}. Index the features as "
+                "inputs[..., i], or give one input (features,) as the example."
+            ) from error
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         shape = _exact(layer, layer.qnode_weights)(first).shape
