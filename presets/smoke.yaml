@@ -15,7 +15,8 @@ study2:
   attacks: {pgd: null, pgd_unclipped: null}
   mixed: {attacks: [fgsm_unclipped]}
 models:
-  qae_hidden: {head: {n_qubits: 6, n_layers: 20}}
+  qae_hidden: {head: {n_qubits: 6, n_layers: 20}, by_dataset: null}
 adaptive: {n_images: 20, eps: [0.1, 0.3]}
 certificates: {n_images: 20, eps: [0.5, 1.0]}
 transfer: {models: [cnn, vqc100], n_images: 100}
+sources: {fashion_mnist: null}

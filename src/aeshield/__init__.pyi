@@ -28,6 +28,7 @@ from .quantum.convert import from_pennylane as from_pennylane
 from .quantum.export import to_qasm as to_qasm
 from .quantum.export import to_qnode as to_qnode
 from .quantum.noise import Noise as Noise
+from .quantum.noise import with_noise as with_noise
 from .report.notebook import plot_curves as plot_curves
 from .training import fit as fit
 from .training.adversary import Adversary as Adversary

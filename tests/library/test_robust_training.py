@@ -11,6 +11,7 @@ from aeshield.defenses.conv_encoder import ConvEncoder
 from aeshield.defenses.subspace import Subspace
 from aeshield.evaluation import score
 from aeshield.studies.game import equilibrium
+from aeshield.training.jitter import jittered
 from aeshield.training.progress import Progress
 
 
@@ -85,6 +86,15 @@ def test_the_best_epoch_is_kept_also_across_a_kill(brittle, tmp_path, monkeypatc
         fit(linear(21), *brittle, **settings, resume=tmp_path / "epoch")
     assert fit(again, *brittle, **settings, resume=tmp_path / "epoch").accuracies == accuracies
     torch.testing.assert_close(again.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
+def test_jitter_moves_the_centre_by_its_amount_of_half_the_side():
+    torch.manual_seed(0)
+    images = torch.zeros(2000, 1, 41, 41)
+    images[..., 19:22, 19:22] = 1
+    rows = jittered(images, 0.05).sum((1, 3))
+    centres = (rows * torch.arange(41)).sum(1) / rows.sum(1)
+    assert (centres.mean().item(), centres.std().item()) == pytest.approx((20, 0.05 * 41 / 2), abs=0.07)
 
 
 def test_a_module_with_one_logit_trains(brittle):

@@ -40,11 +40,12 @@ class Training(Section):
 
 class TrainingFromScratch(Training):
     starts: Count = 1
+    jitter: Annotated[float, Field(ge=0)] = 0.0
     adversary: dict[str, Any] | None = None
 
 
 class Recipe(Kind):
-    size: Literal["dataset", "power_of_two"] = "dataset"
+    size: Literal["dataset", "power_of_two"] | Annotated[int, Field(ge=2, le=4096)] = "dataset"
     train: TrainingFromScratch | None = None
 
     def image_shape(self, shape: tuple[int, int, int]) -> tuple[int, int, int]:
@@ -52,6 +53,8 @@ class Recipe(Kind):
         channels, height, width = shape
         if self.size == "dataset" or height == 1:
             return shape
+        if isinstance(self.size, int):
+            return channels, self.size, self.size
         return channels, 1 << (height - 1).bit_length(), 1 << (width - 1).bit_length()
 
 

@@ -14,6 +14,7 @@ from aeshield.core.model import Model
 from aeshield.core.own import Own
 from aeshield.core.seeds import seeded
 from aeshield.core.verdict import judge
+from aeshield.training.jitter import jittered
 from aeshield.training.objective import Objective, Penalties
 from aeshield.training.progress import History, Progress
 from aeshield.training.schedules import SCHEDULES, Schedule
@@ -34,6 +35,7 @@ def fit(
     lr: float = 1e-3,
     schedule: Schedule = "constant",
     weight_decay: float = 0.0,
+    jitter: float = 0.0,
     adversary: "Adversary | None" = None,
     penalties: Penalties | None = None,
     validation: tuple[Tensor, Tensor] | None = None,
@@ -46,6 +48,7 @@ def fit(
     Args:
         targets: labels for a classifier; images for an autoencoder, by default its inputs.
         schedule: `constant`; `cosine`, from `lr` to 0; or `one_cycle`, which first rises to `lr`.
+        jitter: how far a classifier's images are moved and warped at random; 0.05 is about a pixel in 40.
         adversary: for adversarial training of a classifier.
         penalties: extra loss terms with their weights, such as `{"fidelity": 0.5}`.
         validation: a classifier's (images, labels). The epoch with the best accuracy on them, under attack if there
@@ -58,8 +61,10 @@ def fit(
         raise ValueError(f"Training needs one target for each input, got {len(inputs)} and {len(targets)} targets.")
     if schedule not in SCHEDULES:
         raise ValueError(f"schedule must be one of {', '.join(SCHEDULES)}, got {schedule!r}.")
-    if (adversary or validation) and targets.is_floating_point():
-        raise ValueError("An adversary and validation images are for classifiers, whose targets are class indices.")
+    if (adversary or validation or jitter) and targets.is_floating_point():
+        raise ValueError("adversary, validation and jitter are for classifiers, whose targets are class indices.")
+    if jitter and (inputs.ndim != 4 or inputs.shape[2] == 1):
+        raise ValueError(f"jitter is for images (count, channels, height, width), got {tuple(inputs.shape)}.")
     if adversary and not validation:
         validation = inputs[:_WATCHED_IMAGES], targets[:_WATCHED_IMAGES]
     seen = model if targets.is_floating_point() else _as_classifier(model, inputs)
@@ -81,7 +86,8 @@ def fit(
             with seeded(seed, "epoch", epoch, device=inputs.device):
                 for batch, rows in enumerate(torch.randperm(len(inputs)).to(inputs.device).split(batch_size)):
                     done = (epoch + batch / n_batches) / epochs
-                    loss = objective(inputs.index_select(0, rows), targets.index_select(0, rows), done)
+                    chosen = inputs.index_select(0, rows)
+                    loss = objective(jittered(chosen, jitter) if jitter else chosen, targets.index_select(0, rows), done)
                     total += loss.item() * len(rows)
                     if not math.isfinite(total):
                         raise FloatingPointError(

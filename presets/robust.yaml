@@ -1,0 +1,43 @@
+# Models that hold against the informed attacker, and the game. docs/robust.md has the results and the reasons.
+threads: 1 # so that JOBS=2 fills two cores
+networks: {mlp32: null, cnn: null}
+study2:
+  classifiers: {vqc100: null}
+  purifiers: {cae: null, qae: null}
+transfer: {models: []}
+adaptive: {n_images: 2000, eps: [0.1, 0.3]}
+game: {datasets: [mnist, fashion_mnist]}
+defenses: {around: [mlp_dae_hidden, qae_hidden, robust_hidden_mlp]}
+report: {defenses: [none, dae_hidden]}
+
+models:
+  qae_hidden:
+    train: {epochs: 12, adversary: {steps: 3}}
+    by_dataset:
+      fashion_mnist: {train: {adversary: {eps: 0.11, give_up: 0.5}}}
+  robust_hidden_mlp:
+    kind: hidden
+    encoder: {kind: conv_encoder, channels: [16, 32], hidden: 256, bottleneck: 32, contrast: 20}
+    head: {kind: mlp, hidden: [100], init_std: 0.1}
+    train:
+      epochs: 12
+      batch_size: 128
+      lr: 0.003
+      schedule: one_cycle
+      weight_decay: 0.05
+      adversary: {eps: 0.3, steps: 4, step_fraction: 0.6}
+    by_dataset:
+      fashion_mnist: {encoder: {contrast: 0}, train: {epochs: 15, adversary: {eps: 0.11, steps: 3}}}
+  robust_hidden_vqc:
+    kind: hidden
+    encoder: {kind: conv_encoder, channels: [16, 32], hidden: 256, bottleneck: 32, contrast: 20}
+    head: {kind: vqc, n_qubits: 6, n_layers: 20, logit_scale: 20}
+    train:
+      epochs: 12
+      batch_size: 128
+      lr: 0.003
+      schedule: one_cycle
+      weight_decay: 0.05
+      adversary: {eps: 0.3, steps: 4, step_fraction: 0.6}
+    by_dataset:
+      fashion_mnist: {encoder: {contrast: 0}, train: {epochs: 15, adversary: {eps: 0.11, steps: 3}}}
