@@ -1,20 +1,25 @@
-# make repro [PRESET=smoke]   run the pipeline; a preset runs in its own copy, runs/<preset>/
+# make repro                  run the pipeline
+#   PRESET=smoke              under a preset, in its own copy, runs/<preset>/
+#   JOBS=2                    with that many stages at a time
 # make reproduction           run the paper preset, and write docs/reproduction.md from it
 # make test                   lint, types, import layers and tests
+# make long-checks            clean installs, a cluster in network namespaces, a full disk and 50 random kills
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro reproduction test lint pytest install
+REPRO = $(if $(JOBS),aeshield repro --jobs $(JOBS),dvc repro)
+
+.PHONY: repro reproduction test long-checks lint pytest install
 
 repro: install
 ifdef PRESET
 	.venv/bin/python -m stages.tools.preset "$(PRESET)"
-	cd "runs/$(PRESET)" && dvc repro
+	cd "runs/$(PRESET)" && $(REPRO)
 ifneq ($(PRESET),smoke)
 	cp "runs/$(PRESET)/metrics/results.csv" "docs/results/$(PRESET).csv"
 endif
 else
-	.venv/bin/dvc repro
+	.venv/bin/$(REPRO)
 endif
 
 reproduction:
@@ -23,6 +28,9 @@ reproduction:
 
 test: install
 	$(MAKE) --jobs 2 lint pytest
+
+long-checks: install
+	.venv/bin/pytest -m long
 
 lint: install
 	.venv/bin/ruff check .

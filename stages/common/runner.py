@@ -4,11 +4,19 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from aeshield.params import Params, load_params
 from stages import STARTED
 from stages.common import paths
+
+_watched: list[Path] = []
+
+
+def watch(path: str | Path) -> None:
+    """Fail this stage if a file or folder that it reads, and that no stage writes, is edited while it runs."""
+    _watched.append(Path(path))
 
 
 def run_stage(main: Callable[..., list[Path] | None]) -> None:
@@ -19,18 +27,26 @@ def run_stage(main: Callable[..., list[Path] | None]) -> None:
         _refuse_edits(params)
     except (ValueError, FloatingPointError, OSError) as error:
         sys.exit(f"\nError: {error}\n")
+    except KeyboardInterrupt:
+        sys.exit("\nInterrupted. The next run goes on from here.\n")
     for folder in scratch or []:
         shutil.rmtree(folder, ignore_errors=True)
-    with paths.STAGE_TIMES.open("a") as log:
+    with suppress(OSError), paths.STAGE_TIMES.open("a") as log:  # never worth a finished stage
         print(Path(sys.argv[0]).stem, " ".join(sys.argv[1:]), f"{time.time() - STARTED:.1f}", sep=",", file=log)
 
 
 def _refuse_edits(params: Params) -> None:
     """DVC hashes a stage's inputs after it ends, and would file this result under whatever is there then."""
     ours = [module for name, module in sys.modules.items() if name.startswith(("aeshield.", "stages.", "__main__"))]
-    code = [Path(module.__file__) for module in ours if module.__file__]
-    edited = [str(file) for file in code if STARTED < file.stat().st_mtime <= time.time()]
+    files = [Path(file) for module in ours if (file := getattr(module, "__file__", None))]
+    files += [file for path in _watched for file in (path, *path.rglob("*"))]
+    edited = [str(file) for file in files if STARTED < _last_change(file) <= time.time()][:5]
     if load_params(paths.PARAMS) != params:
         edited.append(str(paths.PARAMS))
     if edited:
         raise ValueError(f"{', '.join(edited)} changed while this stage ran. Run `dvc repro` again.")
+
+
+def _last_change(path: Path) -> float:
+    status = path.stat()
+    return max(status.st_mtime, status.st_ctime)  # a file that is moved into place keeps its old mtime

@@ -1,1 +1,1 @@
-"""Commands around the pipeline, which `make` calls."""
+"""Commands around the pipeline, which `make` and `.aeshield/dvc.yaml` call."""

@@ -1,35 +1,8 @@
-"""Give `dvc plots` a page that carries its scripts. DVC's own loads them from a CDN, and is blank offline."""
+"""Give this checkout a page for `dvc plots` that shows offline."""
 
-import subprocess
 from pathlib import Path
 
-import vl_convert
-
-_PAGE = """<!DOCTYPE html>
-<html>
-<head>
-<meta charset="utf-8">
-<title>aeshield plots</title>
-<style>body { font-family: sans-serif; } body > div { margin: 16px; }</style>
-<script>(function () { SCRIPTS })();</script>
-</head>
-<body>
-{plot_divs}
-</body>
-</html>
-"""
-
-
-def install_page(project: Path) -> None:
-    """Write the page into `.dvc/tmp`, and point this checkout's local DVC settings at it."""
-    page = project / ".dvc/tmp/page.html"
-    page.parent.mkdir(exist_ok=True)
-    page.write_text(
-        _PAGE.replace("SCRIPTS", vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", "5.21")),
-        encoding="utf-8",
-    )
-    subprocess.run(["dvc", "config", "--local", "plots.html_template", "tmp/page.html"], cwd=project, check=True)
-
+from aeshield.cli.project.page import install_page
 
 if __name__ == "__main__":
     install_page(Path())

@@ -44,8 +44,8 @@ class Cluster:
             if self._futures.pop(name, None) is None:
                 continue
             if isinstance(result, BaseException):
-                yield name, "The connection to the scheduler was lost."
-            elif isinstance(error := result[1], BaseException):  # a type, an exception and a traceback
+                raise ConnectionError("The connection to the scheduler was lost. The stages that finished are kept.")
+            if isinstance(error := result[1], BaseException):  # a type, an exception and a traceback
                 yield name, "Every worker that tried it died." if isinstance(error, KilledWorker) else str(error)
             else:
                 yield name, result
@@ -70,6 +70,7 @@ class Cluster:
 @contextmanager
 def connect(scheduler: str | None, *, jobs: int) -> Iterator[Client]:
     """Connect to a scheduler, or start one for `jobs` stages at a time."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes back as a result or an error
     with ExitStack() as stack:
         try:
             client = Client(scheduler or stack.enter_context(_local_cluster(jobs)), set_as_default=False)
@@ -83,7 +84,7 @@ def connect(scheduler: str | None, *, jobs: int) -> Iterator[Client]:
 @contextmanager
 def _local_cluster(jobs: int) -> Iterator[LocalCluster]:
     """Stages are processes of their own, so one worker inside this process, with a thread for each, is enough."""
-    settings = {
+    settings: dict[str, Any] = {
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         "distributed.scheduler.worker-ttl": None,  # a laptop may sleep

@@ -2,9 +2,22 @@
 
 import os
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+
+def init(
+    folder: Annotated[Path, Argument(help="Where the project goes. What is already there stays.")],
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="Start from a preset's parameters, such as smoke.")
+    ] = None,
+) -> None:
+    """Write a git and DVC project in which `dvc repro` runs both studies, or bring one up to this aeshield."""
+    from aeshield.cli.project.start import start_project
+
+    start_project(folder, preset=preset)
 
 
 def repro(
@@ -24,6 +37,9 @@ def repro(
             show_default="the default remote, or else the cache",
         ),
     ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="Lay presets/NAME.yaml over the parameters, and run in runs/NAME/.")
+    ] = None,
 ) -> None:
     """Run the pipeline's stale stages side by side, to the same results as `dvc repro`."""
     if scheduler and jobs:
@@ -36,11 +52,20 @@ def repro(
         raise ValueError("`aeshield repro` needs Dask: run `pip install distributed`, or use `dvc repro`.")
 
     from aeshield.cli.project.driver import Driver
-    from aeshield.cli.project.pipeline import Pipeline, find_root, locked_repo
+    from aeshield.cli.project.pipeline import Pipeline
+    from aeshield.cli.project.presets import prepare_preset
+    from aeshield.cli.project.repository import find_root, locked_repo
+    from aeshield.cli.project.shipping import find_store
+    from aeshield.cli.project.upgrade import is_study, upgrade
 
-    with locked_repo(find_root()) as repo:
+    root = find_root()
+    if is_study(root):
+        with locked_repo(root):
+            upgrade(root)
+    store = find_store(root, remote) if scheduler else None
+    with locked_repo(prepare_preset(root, preset) if preset else root) as repo:
         pipeline = Pipeline(repo, targets or [])
-        Driver(pipeline, jobs=jobs or pipeline.jobs_that_fit(), scheduler=scheduler, remote=remote).run()
+        Driver(pipeline, jobs=jobs or pipeline.jobs_that_fit(), scheduler=scheduler, store=store).run()
 
 
-COMMANDS = (repro,)
+COMMANDS = (init, repro)

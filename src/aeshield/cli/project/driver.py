@@ -3,6 +3,7 @@
 A stage is judged only once those before it have ended, so one whose inputs came out the same is skipped, as in DVC.
 """
 
+import shutil
 import signal
 import sys
 import time
@@ -17,18 +18,19 @@ from dvc.exceptions import DvcException
 from dvc.stage import Stage
 
 from aeshield.cli.project.cluster import Cluster, connect
-from aeshield.cli.project.pipeline import EditedError, Pipeline, explain
+from aeshield.cli.project.pipeline import EditedError, Pipeline
+from aeshield.cli.project.repository import explain
 from aeshield.cli.project.shell import Ending, run_job
 from aeshield.cli.project.shipping import Shipping
-from aeshield.cli.project.store import Manifest
+from aeshield.cli.project.store import Manifest, Store
 
 LOG_LINES = 30
 
 
 class Driver:
-    def __init__(self, pipeline: Pipeline, *, jobs: int, scheduler: str | None, remote: str | None) -> None:
+    def __init__(self, pipeline: Pipeline, *, jobs: int, scheduler: str | None, store: Store | None) -> None:
         self._pipeline, self._jobs, self._scheduler = pipeline, jobs, scheduler
-        self._shipping = Shipping(pipeline, remote) if scheduler else None
+        self._shipping = Shipping(pipeline, store) if store else None
         self._order = TopologicalSorter(pipeline.graph.adj)
         self._ready: list[Stage] = []
         self._handed: dict[str, Stage] = {}
@@ -124,7 +126,8 @@ class Driver:
             if isinstance(error, ConnectionError):
                 raise
             self._failed.append(stage.addressing)
-            _say(f"FAILED    {stage.addressing}", *explain(error).splitlines())
+            full = shutil.disk_usage(self._pipeline.root).free < 2**20  # the stage's own word may be lost with its log
+            _say(f"FAILED    {stage.addressing}", *explain(error).splitlines(), "The disk is full." if full else "")
 
     @cached_property
     def _cluster(self) -> Cluster:

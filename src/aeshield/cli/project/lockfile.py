@@ -4,13 +4,14 @@ DVC parses and rewrites the whole file in place after each stage. That takes sec
 the middle loses the record of every stage.
 """
 
-import os
 from pathlib import Path
 from typing import Any
 
 from dvc.stage import PipelineStage
 from dvc.stage.serialize import to_single_stage_lockfile
 from dvc.utils.serialize import dumps_yaml
+
+from aeshield.cli.project.files import write_whole
 
 
 class Lockfile:
@@ -27,18 +28,6 @@ class Lockfile:
     def record(self, stage: PipelineStage) -> None:
         self._entries[stage.name] = _entry(stage.name, to_single_stage_lockfile(stage))
         write_whole(self._path, (self._head + "".join(self._entries.values())).encode())
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _entry(name: str, fields: Any) -> str:

@@ -1,31 +1,21 @@
 """DVC's side of a run: its graph, and the halves of `Stage.reproduce` before and after a stage's command."""
 
-import json
-import logging
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import networkx
 from dask.system import CPU_COUNT
 from dvc.dependency import ParamsDependency
-from dvc.exceptions import DvcException, NotDvcRepoError
-from dvc.lock import LockError
 from dvc.output import Output
-from dvc.repo import Repo, lock_repo
+from dvc.repo import Repo
 from dvc.repo.reproduce import collect_stages, get_active_graph, plan_repro
-from dvc.rwlock import rwlock
 from dvc.stage import PipelineStage, Stage
 from dvc.stage.cache import RunCacheNotFoundError
 from dvc.stage.run import _enforce_cmd_list
-from dvc.utils.serialize import LOADERS, parse_yaml
 
+from aeshield.cli.project.files import md5_of
 from aeshield.cli.project.lockfile import Lockfile
 from aeshield.cli.project.shell import Job
-from aeshield.cli.project.store import md5_of
 
 
 class EditedError(ValueError):
@@ -39,7 +29,8 @@ class Pipeline:
         graph = get_active_graph(repo.index.graph)
         self.stages: list[Stage] = plan_repro(graph, collect_stages(repo, targets or ["dvc.yaml"]))
         self.graph = networkx.DiGraph(graph.subgraph(self.stages))  # from each stage to those that it needs
-        files = {stage.path for stage in self.stages} | {dep.fs_path for stage in self.stages for dep in stage.params}
+        files = {stage.path for stage in self.stages if stage.cmd}
+        files |= {dep.fs_path for stage in self.stages for dep in stage.params}
         self._definitions = {Path(file): Path(file).read_bytes() for file in files}
         self._seen: dict[str, tuple[Output, Any]] = {}  # each input, with the first hash that a stage used
         self._locks: dict[str, Lockfile] = {}
@@ -115,7 +106,7 @@ class Pipeline:
         # Without `relink`: where that means copying, DVC would first delete the output, even if caching it failed.
         stage.commit(relink=self.repo.cache.local.cache_types[0] in ("hardlink", "symlink"))
         if any(out.use_cache and out.changed_cache() for out in stage.outs):
-            raise OSError(f"Its outputs could not be written to {self.repo.cache.local_cache_dir}. Is the disk full?")
+            raise OSError(f"Its outputs could not be written to {self.repo.cache.local_cache_dir}.")
         if all(out.use_cache or out.is_metric or out.is_plot for out in stage.outs):  # DVC's rule
             self.repo.stage_cache.save(stage)
         self._write_lock(stage)
@@ -146,60 +137,3 @@ def hashed_files(path: str, hashed: Any) -> dict[Path, str]:
     if not hashed.hash_info.isdir:
         return {Path(path): hashed.hash_info.value}
     return {Path(path, *parts): info.value for parts, _, info in hashed}
-
-
-def find_root() -> Path:
-    try:
-        return Path(Repo.find_root())
-    except NotDvcRepoError:
-        raise ValueError(f"{Path.cwd()} is in no project. Start one with `aeshield init my-study`.") from None
-
-
-@contextmanager
-def locked_repo(root: Path) -> Iterator[Repo]:
-    """Open a project that no other run is using, keep all others out, and turn DVC's errors into ValueErrors."""
-    logging.getLogger("dvc").setLevel(logging.WARNING)
-    logging.getLogger("dvc.progress").setLevel(logging.CRITICAL)
-    logging.getLogger("dvc.rwlock").setLevel(logging.ERROR)  # a line for each file that a killed run had locked
-    try:
-        with chdir(root), Repo(str(root)) as repo, _parsing_parameters_once(), ExitStack() as locks:
-            try:
-                locks.enter_context(lock_repo(repo))
-                _clear_torn_rwlock(Path(repo.tmp_dir, "rwlock"))
-                # While one of its commands runs, `dvc repro` holds only that stage's files.
-                hardlink = repo.config["core"].get("hardlink_lock", False)
-                locks.enter_context(rwlock(repo.tmp_dir, repo.fs, " ".join(sys.argv), [], [repo.root_dir], hardlink))
-            except LockError:
-                raise ValueError(f"Another run or DVC command is using {root}. Wait for it, or stop it.") from None
-            yield repo
-    except DvcException as error:
-        raise ValueError(explain(error)) from None
-
-
-def explain(error: BaseException) -> str:
-    return f"{error}: {explain(error.__cause__)}" if error.__cause__ else str(error)
-
-
-def _clear_torn_rwlock(path: Path) -> None:
-    """DVC writes this file in place, under the lock that we hold: only a kill or a full disk can have left half."""
-    with suppress(FileNotFoundError):
-        try:
-            json.loads(path.read_bytes())
-        except ValueError:
-            path.unlink()
-
-
-@contextmanager
-def _parsing_parameters_once() -> Iterator[None]:
-    """DVC parses `params.yaml` some ten times a stage, which would be most of the cost of handing one over."""
-    parse, original = cache(parse_yaml), LOADERS[".yaml"]
-
-    def load(path: str, fs: Any, **_: Any) -> Any:
-        with fs.open(path, encoding="utf-8") as file:
-            return parse(file.read(), path)
-
-    LOADERS[".yaml"] = load
-    try:
-        yield
-    finally:
-        LOADERS[".yaml"] = original

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,9 +48,9 @@ def run_job(job: Job, root: Path, *, abandoned: Callable[[], bool], env: dict[st
     log = log_file(root, job.name)
     log.parent.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
-    with log.open("wb") as output, _mortal_group() as group:
+    with log.open("wb") as output, _mortal_group(abandoned) as group:
         for command in job.commands:
-            process = subprocess.Popen(
+            process = subprocess.run(
                 _make_cmd(get_executable(), command),
                 cwd=root / job.folder,
                 env=env,
@@ -58,21 +59,30 @@ def run_job(job: Job, root: Path, *, abandoned: Callable[[], bool], env: dict[st
                 stderr=subprocess.STDOUT,
                 process_group=group,
             )
-            while process.poll() is None:
-                if abandoned():
-                    os.killpg(group, signal.SIGKILL)
-                time.sleep(0.02)
             if process.returncode:
                 break
     return Ending(process.returncode, time.monotonic() - started, log.read_bytes().decode(errors="replace"))
 
 
 @contextmanager
-def _mortal_group() -> Iterator[int]:
-    """Give a process group that dies when this block ends, or when this process does, even by `kill -9`.
+def _mortal_group(abandoned: Callable[[], bool]) -> Iterator[int]:
+    """Give a process group that dies once abandoned, or when this block ends, or with this process, even by `kill -9`.
 
     A stage left running would write its outputs into the middle of the next run.
     """
+    ended = threading.Event()
+
+    def hold(leader: subprocess.Popen[bytes]) -> None:
+        with leader:  # which closes the pipe
+            while not (ended.wait(0.2) or abandoned()):
+                pass
+
     # `read` returns only when the pipe closes, and the system closes it for a process that dies.
-    with subprocess.Popen(["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0) as leader:
+    leader = subprocess.Popen(["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0)
+    holder = threading.Thread(target=hold, args=[leader], daemon=True)
+    holder.start()
+    try:
         yield leader.pid
+    finally:
+        ended.set()
+        holder.join()

@@ -3,23 +3,28 @@
 from pathlib import Path
 
 from dvc.fs import get_fs_config, localfs
+from dvc.repo import Repo
 from dvc.stage import Stage
 from dvc_data.hashfile.build import build
 
+from aeshield.cli.project.layout import CODE
 from aeshield.cli.project.pipeline import EditedError, Pipeline, hashed_files
 from aeshield.cli.project.store import Manifest, Store, describe
 
-CODE = ("src", "stages")  # sent whole, since stages do not list the `__init__.py` files that they pass through
+
+def find_store(root: Path, remote: str | None) -> Store:
+    """Give the named remote, or the default one, or else the project's cache."""
+    with Repo(str(root)) as repo:
+        if not (remote := remote or repo.config["core"].get("remote")):
+            return Store({"url": repo.cache.local_cache_dir})
+        if remote.lower() not in repo.config["remote"]:
+            raise ValueError(f"There is no DVC remote {remote!r}. Add it with `dvc remote add {remote} URL`.")
+        return Store(dict(get_fs_config(repo.config, name=remote)))
 
 
 class Shipping:
-    def __init__(self, pipeline: Pipeline, remote: str | None) -> None:
-        """Use the named remote, or the default one, or else the project's cache."""
-        self._pipeline, repo = pipeline, pipeline.repo
-        remote = remote or repo.config["core"].get("remote")
-        self.store = Store(
-            dict(get_fs_config(repo.config, name=remote)) if remote else {"url": repo.cache.local_cache_dir}
-        )
+    def __init__(self, pipeline: Pipeline, store: Store) -> None:
+        self._pipeline, self.store = pipeline, store
         self._stored: set[str] = set()
         self._code: dict[Path, str] | None = None
 
@@ -29,7 +34,7 @@ class Shipping:
         return inside and not any(out.persist for out in stage.outs)
 
     def send_inputs(self, stage: Stage) -> Manifest:
-        if self._code is None:
+        if self._code is None:  # all of it: stages do not list each `__init__.py`, nor the files in `own/`
             folders = [self._pipeline.root / folder for folder in CODE]
             self._code = {file: md5 for path in folders if path.exists() for file, md5 in self._hash(str(path)).items()}
         files = dict(self._code)

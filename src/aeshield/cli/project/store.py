@@ -1,14 +1,13 @@
 """Move a project's files to and from a DVC remote, or a DVC cache, by their hashes."""
 
-import hashlib
-import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dvc.fs import get_cloud_fs, localfs
 from dvc_data.hashfile.db import get_odb
+
+from aeshield.cli.project.files import md5_of, remove
 
 
 class File(NamedTuple):
@@ -55,23 +54,5 @@ class Store:
         return get_odb(filesystem, filesystem.join(path, "files", "md5"), hash_name="md5")
 
 
-def md5_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-
-
 def describe(path: Path, md5: str | None = None) -> File:
     return File(md5 or md5_of(path), bool(path.stat().st_mode & 0o100))
-
-
-def files_under(root: Path, paths: Iterable[str]) -> list[str]:
-    """List the files that these files and folders come to."""
-    found = (file for path in paths for file in (root / path, *(root / path).rglob("*")))
-    return [file.relative_to(root).as_posix() for file in found if file.is_file()]
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from distributed import Status, get_worker
 
+from aeshield.cli.project.files import files_under, remove
 from aeshield.cli.project.shell import Ending, Job, run_job
-from aeshield.cli.project.store import File, Manifest, Store, describe, files_under, remove
+from aeshield.cli.project.store import File, Manifest, Store, describe
 
 _thread = threading.local()
 _gpu_lock = threading.Lock()

@@ -1,0 +1,88 @@
+import json
+import os
+import re
+
+import pytest
+
+from tests.project.projects import Project
+
+pytestmark = pytest.mark.long
+
+
+def ran(output):
+    return {name for name in re.findall(r"Running stage '(.*)'", output) if not name.startswith(".aeshield/")}
+
+
+@pytest.fixture(scope="module")
+def clone(study, active, home):
+    """A colleague's clone, with Windows' line endings switched on, after `dvc push` and `dvc pull`."""
+    study.run("dvc", "remote", "add", "--default", "shelf", home / "shelf")
+    study.commit()
+    study.run("dvc", "push")
+    study.run("git", "clone", "--config", "core.autocrlf=true", ".", home / "clône 2")
+    clone = Project(home / "clône 2", **active)
+    clone.run("dvc", "pull")
+    return clone
+
+
+def test_a_new_project_is_clean_after_its_run_and_plots_offline(study):
+    assert not study.stale()
+    study.run("dvc", "plots", "show")
+    assert "<script src" not in (study / "dvc_plots/index.html").read_text()
+    assert not study.run("git", "status", "--short")
+    assert "pip install distributed" in study.run("aeshield", "repro", fails=True)
+
+
+def test_a_colleague_gets_every_model_with_no_training(study, clone):
+    models = [file.relative_to(study.folder) for file in (study / "data/models").rglob("*.safetensors")]
+    assert len(models) > 10
+    assert all((clone / model).read_bytes() == (study / model).read_bytes() for model in models)
+    assert not ran(clone.run("dvc", "repro"))
+    assert not clone.stale()
+    assert not clone.run("git", "diff")
+
+
+def test_experiments_run_on_their_own_copies_of_the_code(clone):
+    before = (clone / "metrics/summary.json").read_bytes()
+    clone.run("dvc", "exp", "run", "--temp", "--name", "temp", "--set-param", "study2.reject.delta=-0.2")
+    clone.run("dvc", "exp", "run", "--queue", "--name", "queued", "--set-param", "report.eps=0.3")
+    clone.edit("src/aeshield/__init__.py", "import lazy_loader", "raise SystemExit('not the copy')")
+    try:
+        clone.run("dvc", "exp", "run", "--run-all")
+    finally:
+        clone.run("git", "checkout", "src")
+    assert (clone / "metrics/summary.json").read_bytes() == before
+    for name in ("temp", "queued"):
+        assert json.loads(clone.run("dvc", "metrics", "diff", "main", name, "--json"))["metrics/summary.json"]
+    table = clone.run("dvc", "exp", "show", "--only-changed", "--drop", ".*", "--keep", KEEP, "--md")
+    print(table)
+    header, _, *rows = table.strip().splitlines()
+    assert len(rows) == 4
+    assert "study2.reject.delta" in header
+    assert max(map(len, rows)) < 160
+
+
+KEEP = "Experiment|.*qae_plus.clean|study2.reject.delta"
+
+
+def test_stages_find_the_environment_that_is_not_activated(study, programs):
+    (bare := study.folder.parent / "bare").mkdir()
+    (bare / "python").symlink_to((programs / "python").resolve())
+    shell = Project(study.folder, **study.env | {"PATH": f"{bare}{os.pathsep}{os.defpath}"})
+    assert ran(shell.run(programs / "dvc", "repro", "--force", "--single-item", "check")) == {"check"}
+
+
+def test_an_upgrade_from_a_git_url_reruns_what_it_changed(study, clone, source, active, home):
+    clone.run("dvc", "repro")
+    with (source / "stages/report.py").open("a") as script:
+        script.write("# a later release\n")
+    source.commit()
+    clone.run("pip", "install", "--no-deps", "--force-reinstall", f"git+{source.folder.as_uri()}")
+    try:
+        assert clone.stale() == {".aeshield/dvc.yaml:upgrade"}
+        assert ran(clone.run("dvc", "repro")) == {"report"}
+        assert not clone.stale()
+        Project(home, **active).run("aeshield", "init", "second")
+        assert (home / "second/stages/report.py").read_bytes() == (source / "stages/report.py").read_bytes()
+    finally:
+        clone.run("pip", "install", "--no-deps", "--force-reinstall", *home.glob("aeshield-*.whl"))
