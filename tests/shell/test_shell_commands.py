@@ -2,6 +2,7 @@ import json
 import math
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 
 import aeshield
 from aeshield.attacks import KINDS
+from aeshield.cli import terminal
 from aeshield.core.own import Own
 
 OWN_CODE = """
@@ -61,6 +63,17 @@ def test_help_imports_nothing_heavy():
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "pandas", "matplotlib", "pydantic", "dvc", "rich", "jinja2"}
     assert all(name in done.stdout for name in ("evaluate", "predict", "certify", "report", "repro"))
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_work_shows_progress_on_a_terminal_only(capsys, monkeypatch, is_terminal):
+    monkeypatch.setitem(terminal._BAR, "delay", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    with terminal.clock("certifying"):
+        time.sleep(0.05)
+    list(terminal.progress([1, 2], unit="figure"))
+    out, err = capsys.readouterr()
+    assert (out, "certifying [00:00]" in err, "0/2" in err) == ("", is_terminal, is_terminal)
 
 
 def test_help_names_every_attack(shell):

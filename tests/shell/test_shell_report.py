@@ -49,6 +49,14 @@ stages:
     params: [report, seeds]
     outs: [metrics: {cache: false}, plots: {cache: false}]
 """
+GAME = """dataset,seed,classifier,eps,defender,attacker,right,right_clean,total,defender_share,attacker_share,value
+mnist,0,mlp,0.1,0,0,90,95,100,1,0,10
+mnist,0,mlp,0.1,0,1,10,95,100,1,1,10
+"""
+NOISE = f"""dataset,seed,classifier,defense,setting,level,norm,eps,{",".join(COUNTS)}
+mnist,0,NA,none,ideal,,linf,0,9,0,1,0
+mnist,0,NA,none,shots,100,linf,0,8,0,2,0
+"""
 PARAMS = """
 seeds: [0, 1]
 training: {lr: 1e-3, path: /home/alice/my data/pets, mirrors: ["https://token@example.org/a"]}
@@ -84,6 +92,8 @@ def project(tmp_path_factory):
     )
     warning = [*own[1][: len(KEY)], "Masked <b>gradients</b> in /home/alice/net.py"]
     pd.DataFrame([warning], columns=[*KEY, "warning"]).to_csv(folder / "ready/metrics/warnings.csv", index=False)
+    (folder / "ready/metrics/game.csv").write_text(GAME)
+    (folder / "ready/metrics/noise.csv").write_text(NOISE)
     shutil.copy(REPO / "plots/examples_mlp.png", folder / "ready/plots")
     texts = {
         "dvc.yaml": PIPELINE,
@@ -156,7 +166,7 @@ def test_every_table_and_figure_is_exported(project_report):
         f"{name}.{kind}" for name in ("standings", "results", "warnings") for kind in ("csv", "md", "tex")
     } <= tables
     figures = {path.stem: path.read_bytes()[:4] for path in project_report.glob("figures/*")}
-    assert {"headline", "study1_informed", "examples_mlp"} <= figures.keys()
+    assert {"headline", "study1_informed", "game", "noise", "examples_mlp"} <= figures.keys()
     assert set(figures.values()) == {b"%PDF"}
 
 

@@ -61,6 +61,6 @@ def draw_figures(tables: dict[str, pd.DataFrame], settings: Report) -> Iterator[
 
 
 def _write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Budgets are keys, and keep every digit."""
-    rounded = table.round({column: 4 for column in table.columns if column not in ("eps", "x")})
+    """Budgets and noise levels are keys, and keep every digit."""
+    rounded = table.round({column: 4 for column in table.columns if column not in ("eps", "x", "level")})
     rounded.to_csv(path, index=False, float_format="%.10g", lineterminator="\n")
