@@ -92,7 +92,7 @@ def function_cases(size: Size) -> Cases:
     data = aeshield.load_dataset("data.npz")
     train, images, sample = data.train, data.test.images, data.test[: size.attacked]
     shape: dict[str, Any] = dict(image_shape=train.image_shape)
-    task = dict(shape, n_classes=size.classes)
+    task: dict[str, Any] = dict(shape, n_classes=size.classes)
     vqc = aeshield.VQC(**task, n_layers=size.layers, logit_scale=10)
     qae, mlp = aeshield.QAE(**shape, n_layers=size.layers), aeshield.MLP(**task)
     hidden = aeshield.Hidden(
