@@ -19,24 +19,12 @@ from torch import Tensor, nn
 import aeshield
 from aeshield.attacks import APGD, FGSM, PGD
 from aeshield.core.budget import Budget
-from aeshield.core.verdict import as_verdict
-from aeshield.datasets.store import Split, read_dataset
+from aeshield.datasets.store import Split
 from aeshield.evaluation import evaluate, generate, score
 
 MODELS = ("mlp", "mlp_dae_hidden", "vqc100", "vqc100_qae")
 # AutoAttack's time goes to the images that survive, so aim at the low end of the telling range, 20% to 80%.
 AIMED_ACCURACY = 0.27
-
-
-class Logits(nn.Module):
-    """A defense as the peers expect it: logits alone."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        return as_verdict(self.model(images)).logits
 
 
 def choose_eps(model: nn.Module, validation: Split) -> float:
@@ -99,10 +87,10 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", default=list(COMPARISONS), choices=list(COMPARISONS))
     options = parser.parse_args()
 
-    dataset, cases = read_dataset(options.data / "datasets/mnist.safetensors"), []
+    dataset, cases = aeshield.load_dataset(options.data / "datasets/mnist.safetensors"), []
     for name in options.models:
         loaded = aeshield.load(options.data / f"models/mnist/0/{name}.safetensors")
-        model = Logits(loaded).eval().requires_grad_(False)
+        model = aeshield.Logits(loaded).eval().requires_grad_(False)
         eps = choose_eps(model, dataset.validation[: options.images].resized(loaded.image_shape))
         cases.append((name, model, dataset.test[: options.images].resized(loaded.image_shape), eps))
 

@@ -17,3 +17,4 @@ certificates: {n_images: 6, eps: [0.5]}
 models:
   qae_hidden: {encoder: {n_latent: 3}, head: {n_qubits: 4, n_layers: 6, logit_scale: 20}, train: {batch_size: 32, lr: 0.1}}
 game: {datasets: [mnist], rounds: 1, n_images: 50, attack: {steps: 5}}
+noise: {models: [vqc100_qae_plus], shots: [100], channels: {depolarizing: [0.1]}, n_images: 20, attack: {steps: 3, eps: [0.1]}}

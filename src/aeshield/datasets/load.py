@@ -80,7 +80,8 @@ def load_dataset(
         recipe = replace(recipe, label=source.label, names=names)
     found = {split: set(named_labels(part.labels, names)[0]) for split, part in source.parts.items()}
     chosen = chosen_classes(set().union(*found.values()), classes, names)
-    if "train" in found and (unseen := [name for name in chosen if name not in found["train"]]):
+    unseen = [name for name in chosen if name not in found.get("train", chosen)]
+    if unseen and not source.stored:
         raise ValueError(f"{path} has no training images of {listed(unseen)}. Check the spelling, or give `classes`.")
     dataset = _built(path, source, recipe, names, chosen, splitter)
     if "test" not in found and (untested := set(range(len(chosen))) - set(dataset.test.labels.unique().tolist())):
