@@ -1,27 +1,23 @@
 """Join all scores into the metrics and the plots."""
 
 import json
-import platform
 from collections.abc import Iterator
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
 from aeshield.params import Params
 from aeshield.report.files import write_metrics, write_plots
 from aeshield.report.tables import join_records
+from aeshield.report.versions import versions
 from stages.common import paths
 from stages.common.runner import run_stage
-
-_PACKAGES = ("aeshield", "torch", "numba", "numpy", "pennylane", "dvc")
 
 
 def main(params: Params) -> None:
     tables = join_records(_score_files(params))
     write_metrics(tables, params.report, paths.METRICS)
     write_plots(tables, params.report, paths.PLOTS)
-    versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
-    (paths.METRICS / "versions.json").write_text(json.dumps(versions, indent=2) + "\n")
+    (paths.METRICS / "versions.json").write_text(json.dumps(versions(), indent=2) + "\n")
     if count := len(tables["warnings"]):
         print(f"The evaluation has {count} warnings: see {paths.METRICS / 'warnings.csv'}.")
 

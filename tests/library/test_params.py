@@ -89,6 +89,7 @@ def test_every_key_is_refused_by_name_when_misspelt(check):
         ("study2.purifiers.qae.kind", "cae", r"study2\.purifiers\.qae\.kind must be qae"),
         ("study1.attacks.fgsm.norm", "l2", "report's attacks"),
         ("study2.attacks.pgd_unclipped.norm", "l2", r"study2\.mixed\.attacks must share"),
+        ("datasets.mnist.size", 1024, r"at most 16,384 .* 32,768 GiB"),
         ("report.eps", 0.15, r"report\.eps needs 0\.15"),
     ],
 )

@@ -10,6 +10,8 @@ from torch import Tensor
 from aeshield.core.model import Model, Shape
 from aeshield.core.products import matmul
 
+_MOST_PIXELS = 2**14
+
 
 class PCA(Model):
     """Project on the `bottleneck` directions in which the training images vary most, or on all if there are fewer."""
@@ -21,6 +23,7 @@ class PCA(Model):
     def __init__(self, *, image_shape: Shape, bottleneck: PositiveInt = 47) -> None:
         super().__init__(image_shape=image_shape, bottleneck=bottleneck)
         n_pixels = math.prod(image_shape)
+        check_width(n_pixels)
         self.register_buffer("mean", torch.zeros(n_pixels))
         self.register_buffer("components", torch.zeros(min(bottleneck, n_pixels), n_pixels))
 
@@ -36,6 +39,15 @@ class PCA(Model):
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to codes (batch, bottleneck)."""
         return matmul(images.flatten(1) - self.mean, self.components.T)
+
+
+def check_width(n_pixels: int) -> None:
+    """Refuse images too large for `principal_directions`, which holds four square float64 matrices."""
+    if n_pixels > _MOST_PIXELS:
+        raise ValueError(
+            f"Principal components take at most {_MOST_PIXELS:,} values an image, and {n_pixels:,} would need "
+            f"{32 * n_pixels**2 / 2**30:,.0f} GiB. Give the dataset a smaller `size`."
+        )
 
 
 def principal_directions(chunks: Iterable[Tensor], count: int) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from aeshield.core.model import Model, Shape
 from aeshield.core.products import matmul
-from aeshield.defenses.pca import principal_directions
+from aeshield.defenses.pca import check_width, principal_directions
 from aeshield.quantum.embedding import embed, fit_register
 
 
@@ -22,6 +22,7 @@ class Subspace(Model):
     @validate_call
     def __init__(self, *, image_shape: Shape, n_latent: PositiveInt = 5, pace: PositiveFloat = 0.1) -> None:
         super().__init__(image_shape=image_shape, n_latent=n_latent, pace=pace)
+        check_width(math.prod(image_shape))
         self.n_qubits, _ = fit_register(None, image_shape)
         self.n_trash, self.pace = max(self.n_qubits - n_latent, 1), pace
         # The basis does not depend on the rows' lengths, so Adam's steps turn longer rows more slowly.

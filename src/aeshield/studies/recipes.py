@@ -12,6 +12,7 @@ from torch import Tensor
 from aeshield.core.budget import Budget
 from aeshield.core.model import Model
 from aeshield.datasets.store import Split
+from aeshield.defenses.pca import check_width
 from aeshield.evaluation import adapt, generate
 from aeshield.params import AttackRecipe, Kind, Params, Recipe, describe_faults, params_for
 from aeshield.studies.adversarial import make_attack
@@ -24,6 +25,8 @@ from aeshield.training.objective import Objective
 def check_recipes(params: Params, dataset: str, sample: Split, n_classes: int) -> None:
     """Raise a ValueError that names the key of the first model or attack that does not fit a dataset's `sample`."""
     params, naming = params_for(params, dataset), partial(_naming, dataset)
+    with naming("study1.pca"):
+        check_width(sample.images[0].numel())  # before any other model of that width takes its memory
     for key, recipe in params.recipes.items():
         if isinstance(recipe, AttackRecipe) or key == "game.attack":
             with naming(key):
