@@ -124,7 +124,9 @@ def test_defaults():
     ("options", "message"),
     [
         ({"n_classes": 9}, "n_classes=9"),
-        ({"n_qubits": 15}, "at most 14"),
+        ({"n_qubits": 21}, "at most 20, got 21: each state would take 16 MiB, and a gradient 512 MiB"),
+        ({"n_qubits": 40, "encoding": "angle"}, "8 TiB"),
+        ({"n_qubits": 784}, r"2\^787 bytes"),
         ({"n_qubits": None}, "n_qubits, image_shape or both"),
         ({"image_shape": (1, 3, 3)}, "holds 8 pixels, got 9"),
         ({"n_layers": 0}, "n_layers"),

@@ -92,6 +92,11 @@ def test_vqc_at_every_size(n_qubits):
     check(model, torch.rand(3, *model.image_shape), lambda x, w: pennylane_vqc(x, w, n_qubits))
 
 
+def test_wide_vqc_on_a_single_image():
+    model = VQC(n_qubits=13, n_layers=2, n_classes=4)
+    check(model, torch.rand(1, 5000), lambda x, w: pennylane_vqc(x, w, 4))
+
+
 def test_deep_vqc_over_several_tiles_and_threads():
     model = VQC(n_qubits=8, n_layers=30, n_classes=4)
     check(model, torch.rand(69, 256), lambda x, w: pennylane_vqc(x, w, 4))

@@ -340,3 +340,12 @@ def test_rows_are_independent_in_any_precision_and_batch(build):
     model.double()
     close(run(images[:2]), expected[:2], 1e-6)
     assert torch.autograd.gradcheck(run, images[:1].double().requires_grad_(), fast_mode=True)
+
+
+def test_shots_on_a_noisy_circuit_take_no_density_matrix_backwards(monkeypatch):
+    exact, images = VQC(n_qubits=3, n_layers=2, n_classes=2, noise=NOISE), torch.rand(1, 8, requires_grad=True)
+    expected = torch.autograd.grad(exact(images).sum(), images)
+    monkeypatch.delattr(mixed._Entangle, "backward")
+    logits = with_noise(exact, shots=4, noise=NOISE).requires_grad_(False)(images)
+    close(torch.autograd.grad(logits.sum(), images), expected)
+    close(2 * logits, (2 * logits).round())

@@ -42,13 +42,13 @@ def test_register_grows_to_hold_the_classes_and_certificates_follow(shape, n_cla
 
 @pytest.mark.parametrize(("n_qubits", "width"), [(3, 3), (10, 24)])
 def test_narrow_inputs_cost_one_run_of_their_basis_states(n_qubits, width, monkeypatch):
-    model, images = VQC(n_qubits=n_qubits, n_layers=60, n_classes=4), torch.randn(128, width, requires_grad=True)
+    model, images = VQC(n_qubits=n_qubits, n_layers=300, n_classes=4), torch.randn(128, width, requires_grad=True)
     direction = torch.randn(128, 4) / 10
 
     expected = model.final_state(images).square().sum(1) @ model._signs
     expected = expected, *torch.autograd.grad(expected, [images, model.weights], direction)
     sizes, forward = [], kernels.forward
-    monkeypatch.setattr(kernels, "forward", lambda inputs, *rest: (sizes.append(len(inputs)), forward(inputs, *rest)))
+    monkeypatch.setattr(kernels, "forward", lambda *all: (sizes.append(all[1] - all[0]), forward(*all)))
 
     alone = model(images[:1])
     for leaves in ([images], [images], [images, model.weights]):

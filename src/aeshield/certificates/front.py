@@ -59,12 +59,12 @@ def _probe(front: Callable[[Tensor], Any], images: Tensor) -> LinearFront | None
             raise ValueError(f"certify needs a linear front end that returns one tensor, got {type(output).__name__}.")
         return output.flatten(1).double()
 
-    identity = torch.eye(math.prod(images.shape[1:]), dtype=torch.float64)
+    identity = torch.eye(math.prod(images.shape[1:]), dtype=torch.float64, device=images.device)
     # Probes far larger than the offset keep its rounding out of the matrix.
     offset = outputs(0 * identity[:1])[0]
     matrix = (outputs(1024 * identity) - offset) / 1024
     noise = torch.randn(64, len(identity), dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    for pixels in (noise, images.flatten(1).double()):
+    for pixels in (noise.to(images.device), images.flatten(1).double()):
         expected = pixels @ matrix + offset
         error = (outputs(pixels) - expected).abs()
         if len(pixels) and not error.max() <= _TOLERANCE * expected.abs().max():

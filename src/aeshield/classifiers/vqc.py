@@ -8,10 +8,11 @@ from pydantic import Field, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
 from aeshield.quantum.ansatz import Entangler, Topology
-from aeshield.quantum.embedding import embed, fit_register
+from aeshield.quantum.embedding import amplitudes, embed, fit_register
 from aeshield.quantum.meter import Meter
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
 from aeshield.quantum.noise import Noise, Shots
+from aeshield.quantum.precision import full_precision
 from aeshield.quantum.readout import z_signs
 from aeshield.quantum.uploads import Uploads, fit_wires
 
@@ -77,19 +78,23 @@ class VQC(CircuitModel):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to logits (batch, classes)."""
-        state, angles = self.circuit_inputs(images)
-        means = self._meter(state, self.weights, angles)
-        if self.head is not None:
-            with torch.autocast(means.device.type, enabled=False):
-                means = self.head(means)
-        return self.logit_scale * means
+        weights, head = self.weights, self.head
+        if self.uploads is None:  # the meter normalises, in the same pass as the circuit
+            means = self._meter.forward(amplitudes(images, self.n_qubits, weights.dtype), weights)
+        else:
+            state, angles = self.circuit_inputs(images)
+            means = self._meter.forward(state, weights, angles)
+        if head is not None:
+            with full_precision(means):
+                means = head(means)
+        return means if self.logit_scale == 1 else self.logit_scale * means
 
     def circuit_inputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """Map images (batch, ...) to the circuit's first states (batch, 1, width) and its uploads' angles, if any."""
         if self.uploads is None:
             return embed(images, self.n_qubits, self.weights.dtype), None
         angles = self.uploads(images)
-        return angles.new_ones(len(angles), 1, 1), angles
+        return angles.new_ones((angles.shape[0], 1, 1)), angles
 
     def final_state(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the circuit's output."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from aeshield.quantum.ansatz import Entangler, Topology
 from aeshield.quantum.circuit import Circuit, Gate, adjoint_weights
-from aeshield.quantum.embedding import embed, fit_register
+from aeshield.quantum.embedding import amplitudes, embed, fit_register
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
 from aeshield.quantum.noise import Noise, Shots, misread, sample, with_gradient_of
 from aeshield.quantum.readout import probabilities
@@ -65,27 +65,13 @@ class QAE(CircuitModel):
         A reconstruction is the square root of the decoded probabilities, of unit norm less what falls on padding.
         With `output="probabilities"` it is those probabilities themselves.
         """
-        if self.circuit.is_noisy:
-            weights = torch.cat([self.weights, adjoint_weights(self.weights)])
-            mixture, fidelity = self._decoder.probabilities(self._embed(images), weights), self.trash_fidelity(images)
-        else:
-            code = self.final_state(images)
-            decoded = self._decoder(self._reset_trash(code), adjoint_weights(self.weights))
-            mixture = probabilities(decoded.view(len(images), 2 * 2**self.n_trash, 2**self.n_qubits))
-            fidelity = self._swap_test(self._overlap(code))
-        mixture = misread(mixture, self.noise.readout)
-        pixels = self._pixels(mixture, images)
-        if self.shots is not None:  # the root of a sampled 0 would hide that pixel from an attack
-            pixels = with_gradient_of(pixels, self._pixels(sample(mixture.detach(), self.shots), images))
-        return pixels, fidelity
+        return self._encoder.in_chunks(self._reconstruct, images, branches=2**self.n_trash)
 
     def trash_fidelity(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the probability (batch,) that all trash qubits read 0, as a SWAP test finds it."""
-        if self.circuit.is_noisy:
-            overlap = self._encoder.expectations(self._embed(images), self.weights, self._trash_is_zero)[:, 0]
-        else:
-            overlap = self._overlap(self.final_state(images))
-        return self._swap_test(overlap)
+        weights = self.weights
+        state = amplitudes(images, self.n_qubits, weights.dtype)
+        return self._swap_test(self._encoder.expectations(state, weights, self._trash_is_zero).squeeze(1))
 
     def final_state(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the encoder's output."""
@@ -106,11 +92,23 @@ class QAE(CircuitModel):
         self._decoder = Simulator(encoder.then(reset, decoder) if channels else decoder)
         self.circuit, self.decoder_circuit = encoder, decoder
 
+    def _reconstruct(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if self.circuit.is_noisy:
+            weights = torch.cat([self.weights, adjoint_weights(self.weights)])
+            mixture, fidelity = self._decoder.probabilities(self._embed(images), weights), self.trash_fidelity(images)
+        else:
+            code = self.final_state(images)
+            decoded = self._decoder(self._reset_trash(code), adjoint_weights(self.weights))
+            mixture = probabilities(decoded.view(len(images), 2 * 2**self.n_trash, 2**self.n_qubits))
+            fidelity = self._swap_test(probabilities(code[..., :: 2**self.n_trash]).sum(1))
+        mixture = misread(mixture, self.noise.readout)
+        pixels = self._pixels(mixture, images)
+        if self.shots is not None:  # the root of a sampled 0 would hide that pixel from an attack
+            pixels = with_gradient_of(pixels, self._pixels(sample(mixture.detach(), self.shots), images))
+        return pixels, fidelity
+
     def _embed(self, images: Tensor) -> Tensor:
         return embed(images, self.n_qubits, self.weights.dtype)
-
-    def _overlap(self, code: Tensor) -> Tensor:
-        return probabilities(code)[:, :: 2**self.n_trash].sum(1)
 
     def _swap_test(self, overlap: Tensor) -> Tensor:
         """Return ⟨Z⟩ of the test's ancilla, which reads 0 with the chance (1 + overlap) / 2."""

@@ -1,11 +1,14 @@
-"""Bound the memory of an executor that leaves its gradients to autograd."""
+"""Bound the memory of a call, by running a few rows of its batch at a time."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
+
+from aeshield.quantum.simd import LANES
 
 _BYTES_A_CHUNK = 2**29
 _LIVE_STATES = 16  # what a step may hold at once, without gradients
@@ -14,10 +17,17 @@ _LIVE_STATES = 16  # what a step may hold at once, without gradients
 def in_chunks(run: Callable[..., Tensor], *batches: Tensor, state_bytes: int, states_kept: int) -> Tensor:
     """Call `run` on a few rows at a time. Autograd keeps `states_kept` states a row, so it reruns each chunk."""
     rows = max(1, _BYTES_A_CHUNK // (state_bytes * max(states_kept, _LIVE_STATES)))
-    if len(batches[0]) <= rows:
+    return _by_rows(run, batches, rows, recompute=states_kept > 0)
+
+
+def in_tiles(run: Callable[..., Any], *batches: Any, row_bytes: int) -> Any:
+    """Do the same where gradients are adjoint ones. A chunk leaves no lane and no thread of the kernels idle."""
+    if batches[0].shape[0] * row_bytes <= _BYTES_A_CHUNK:
         return run(*batches)
-    run = recomputed(run) if states_kept else run
-    return torch.cat([run(*chunk) for chunk in zip(*(batch.split(rows) for batch in batches), strict=True)])
+    step = LANES * torch.get_num_threads() if batches[0].is_cpu else 1
+    return _by_rows(
+        run, batches, step * max(1, _BYTES_A_CHUNK // (step * row_bytes)), recompute=torch.is_grad_enabled()
+    )
 
 
 def fits(n_bytes: int) -> bool:
@@ -29,5 +39,18 @@ def recomputed(run: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return partial(checkpoint, run, use_reentrant=False)
 
 
-def needs_gradient(*tensors: Tensor) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    for tensor in tensors:  # `any` over a generator is slower, and every call comes here
+        if tensor is not None and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
+def _by_rows(run: Callable[..., Any], batches: tuple[Any, ...], rows: int, *, recompute: bool) -> Any:
+    """A batch after the first may be None, and `run` may return a tuple."""
+    if len(batches[0]) <= rows:
+        return run(*batches)
+    run, count = recomputed(run) if recompute else run, -(-len(batches[0]) // rows)
+    chunks = zip(*([None] * count if batch is None else batch.split(rows) for batch in batches), strict=True)
+    results = [run(*chunk) for chunk in chunks]
+    return tuple(map(torch.cat, zip(*results, strict=True))) if isinstance(results[0], tuple) else torch.cat(results)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-MAX_QUBITS = 14
+MAX_QUBITS = 20
 
 ENTANGLERS = ("CNOT", "CZ")
 UPLOADS = ("RX", "RY", "RZ")
@@ -81,6 +81,20 @@ class Circuit:
         return Circuit(self.n_qubits, (*self.blocks[:-1], seam, *other.blocks[1:]))
 
 
+def check_qubits(n_qubits: int) -> None:
+    """Refuse a register that is too wide, before anything of its size is allocated."""
+    if n_qubits > MAX_QUBITS:
+        raise ValueError(
+            f"n_qubits is at most {MAX_QUBITS}, got {n_qubits}: each state would take {_memory(n_qubits + 3)}, and a "
+            f"gradient {_memory(n_qubits + 8)} on each thread. Use fewer qubits, or smaller images."
+        )
+
+
 def adjoint_weights(weights: Tensor) -> Tensor:
     """Reverse the layers, and turn each Rot(φ, θ, ω) into its inverse, Rot(−ω, −θ, −φ)."""
     return -weights.flip(0, 2)
+
+
+def _memory(bits: int) -> str:
+    """Spell out 2**bits bytes, from a MiB up."""
+    return f"{2 ** (bits % 10)} {'MGTP'[bits // 10 - 2]}iB" if bits < 60 else f"2^{bits} bytes"

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from aeshield.quantum.circuit import Gate
-from aeshield.quantum.embedding import embed
+from aeshield.quantum.embedding import normalised
 from aeshield.quantum.formula import Formula
 from aeshield.quantum.linear import times_constant
 from aeshield.quantum.meter import Meter
 from aeshield.quantum.noise import Noise, Shots
 from aeshield.quantum.packing import Packer
+from aeshield.quantum.precision import full_precision
 
 Step = tuple[Gate, int | None]  # a gate, and for a rotation the id of its angle in the formula
 
@@ -98,13 +99,13 @@ class Converted(nn.Module):
     def _evaluate(self, rows: Tensor) -> tuple[list[Tensor], Tensor]:
         """Return the formula's values, and the first states (batch, parts, width)."""
         like = self.get_buffer("_like")
-        with torch.autocast(rows.device.type, enabled=False):
+        with full_precision(rows):
             values = self._recording.formula(rows.to(like.dtype), dict(self.named_parameters(recurse=False)))
         amplitudes = self._state(values)
         amplitudes = amplitudes.T if self._state.per_input else amplitudes.expand(len(rows), -1)
         parts = torch.view_as_real(amplitudes).mT if amplitudes.is_complex() else amplitudes[:, None]
         # PennyLane leaves a state of unit norm as it is, and the trace may have seen just such a one.
-        return values, embed(parts, self._recording.n_qubits + 1, like.dtype).view(parts.shape)
+        return values, normalised(parts.to(like.dtype))
 
 
 class _Run(nn.Module):
@@ -139,7 +140,7 @@ class _Run(nn.Module):
         if self._setting.marginals:
             return self._read(self.meter.frequencies(state, self._weights(values), angles))
         means = self.meter(state, self._weights(values), angles)
-        return means.new_zeros(len(state), self._n_outputs).index_add(1, self._setting.columns, means)
+        return means.new_zeros(len(state), self._n_outputs).index_add(1, self._setting.columns.to(means.device), means)
 
     def quadratic_forms(self, values: list[Tensor], width: int) -> Tensor:
         meter, readings = self.meter, torch.arange(len(self.meter.observables))
@@ -153,11 +154,12 @@ class _Run(nn.Module):
     def _read(self, frequencies: Tensor) -> Tensor:
         outputs = frequencies.new_zeros(len(frequencies), self._n_outputs)
         for columns in self._setting.marginals:
-            outputs = outputs.scatter_add(1, columns.expand_as(frequencies), frequencies)
-        return outputs.index_add(1, self._setting.columns, times_constant(frequencies, self.meter.observables))
+            outputs = outputs.scatter_add(1, columns.to(outputs.device).expand_as(frequencies), frequencies)
+        means = times_constant(frequencies, self.meter.observables)
+        return outputs.index_add(1, self._setting.columns.to(means.device), means)
 
     def _weights(self, values: list[Tensor]) -> Tensor:
         if self._terms is None:
             return self._offsets
         terms = self._terms(values).to(self._offsets.dtype)
-        return self._offsets.flatten().index_add(0, self._places, terms).view_as(self._offsets)
+        return self._offsets.flatten().index_add(0, self._places.to(terms.device), terms).view_as(self._offsets)

@@ -6,32 +6,44 @@ import torch
 from torch import Tensor
 
 from aeshield.core.model import Shape
-from aeshield.quantum.circuit import MAX_QUBITS
+from aeshield.quantum.circuit import check_qubits
 
 _SAFE_NORMS = (1e-12, 1e12)  # between these, float32 squares neither vanish nor overflow
 
 
 def embed(images: Tensor, n_qubits: int, dtype: torch.dtype) -> Tensor:
-    """Map images (batch, ...) to real states (batch, 1, pixels) of unit norm.
+    """Map images (batch, ...) to real states (batch, 1, pixels) of unit norm."""
+    return normalised(amplitudes(images, n_qubits, dtype))
+
+
+def amplitudes(images: Tensor, n_qubits: int, dtype: torch.dtype) -> Tensor:
+    """Map images (batch, ...) to real states (batch, 1, pixels) that are yet to be normalised."""
+    state = as_rows(images, dtype)
+    _check_room(n_qubits, state.shape[2])
+    return state
+
+
+def normalised(state: Tensor) -> Tensor:
+    """Scale states (batch, parts, width) to unit norm.
 
     An all-black image has no direction, so it is read as an all-white one, in value and in gradient.
     """
-    pixels = flatten(images, dtype)
-    _check_room(n_qubits, pixels.shape[1])
-    norms = torch.linalg.vector_norm(pixels, dim=1, keepdim=True)
-    if not torch.equal(norms.clamp(*_SAFE_NORMS), norms):
-        peaks = pixels.detach().abs().amax(1, keepdim=True)
+    norms = torch.linalg.vector_norm(state, dim=(1, 2), keepdim=True)
+    if not (state.is_cpu and torch.equal(norms.clamp(*_SAFE_NORMS), norms)):  # asking a GPU would wait for it
+        peaks = state.detach().abs().amax((1, 2), keepdim=True)
         black = peaks == 0
-        pixels = (pixels + black) / (peaks + black)
-        norms = torch.linalg.vector_norm(pixels, dim=1, keepdim=True)
-    return (pixels * norms.reciprocal()).unsqueeze(1)
+        state = (state + black) / (peaks + black)
+        norms = torch.linalg.vector_norm(state, dim=(1, 2), keepdim=True)
+    return state * norms.reciprocal()
 
 
-def flatten(images: Tensor, dtype: torch.dtype) -> Tensor:
-    """Map images (batch, ...) to rows (batch, pixels)."""
-    if images.ndim < 2 or 0 in images.shape[1:]:
-        raise ValueError(f"images must have the shape (batch, ...) and some pixels, got {tuple(images.shape)}.")
-    return images.flatten(1).to(dtype)
+def as_rows(images: Tensor, dtype: torch.dtype) -> Tensor:
+    """Map images (batch, ...) to (batch, 1, pixels)."""
+    shape = images.shape
+    if len(shape) < 2 or not (n_pixels := shape[1:].numel()):
+        raise ValueError(f"images must have the shape (batch, ...) and some pixels, got {tuple(shape)}.")
+    rows = images.reshape(shape[0], 1, n_pixels)
+    return rows if rows.dtype == dtype else rows.to(dtype)
 
 
 def fit_register(n_qubits: int | None, image_shape: Shape | None, *, at_least: int = 1) -> tuple[int, Shape]:
@@ -40,10 +52,7 @@ def fit_register(n_qubits: int | None, image_shape: Shape | None, *, at_least: i
         if image_shape is None:
             raise ValueError("Give n_qubits, image_shape or both.")
         n_qubits = max(at_least, (math.prod(image_shape) - 1).bit_length())
-    if n_qubits > MAX_QUBITS:
-        raise ValueError(
-            f"n_qubits is at most {MAX_QUBITS} ({2**MAX_QUBITS} pixels), got {n_qubits}. Resize the images."
-        )
+    check_qubits(n_qubits)
     if image_shape is None:
         image_shape = (1, 2 ** (n_qubits // 2), 2 ** (n_qubits - n_qubits // 2))
     _check_room(n_qubits, math.prod(image_shape))

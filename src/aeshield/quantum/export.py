@@ -25,7 +25,7 @@ def to_qnode(model: CircuitModel, device: Any = None, **options: Any) -> Any:
     `device` is a PennyLane device, or a name to which `options` go; by default `default.qubit`, or `default.mixed`.
     """
     _check_model(model)
-    twin: Any = with_noise(model, shots=model.shots, noise=model.noise).double().requires_grad_(False)
+    twin: Any = with_noise(model, shots=model.shots, noise=model.noise).cpu().double().requires_grad_(False)
     n_qubits, n_trash, readout = twin.n_qubits, getattr(twin, "n_trash", 0), twin.noise.readout
     wires, ancilla = range(n_qubits), n_qubits + 2 * n_trash
     if device is None or isinstance(device, str):
@@ -36,7 +36,7 @@ def to_qnode(model: CircuitModel, device: Any = None, **options: Any) -> Any:
     pixels = torch.Size(twin.image_shape).numel()
 
     def circuit(images: Any) -> Any:
-        images = torch.as_tensor(images)
+        images = torch.as_tensor(images, device="cpu")
         alone = images.shape in ((pixels,), twin.image_shape, twin.image_shape[1:]) and images.shape != (1, pixels)
         rows = images.reshape(1, -1) if alone else images
         angles = rows.new_empty(0)

@@ -8,14 +8,16 @@ from torch import Tensor
 
 from aeshield.core.products import matmul
 from aeshield.quantum import mixed
-from aeshield.quantum.cpu import Program, refuse_second_derivatives
+from aeshield.quantum.calls import refuse_second_derivatives
+from aeshield.quantum.cpu import Program
+from aeshield.quantum.precision import full_precision
 
 _MOST_NUMBERS = 2**25  # held at once while the forms are built: 128 MB
 
 
 def read_forms(forms: Tensor, rows: Tensor) -> Tensor:
     """Return xᵀ A x (batch, outputs) for rows x (batch, width) and forms A (outputs, width, width)."""
-    with torch.autocast("cpu", enabled=False):
+    with full_precision(rows):
         return (_halves(forms, rows) * rows[:, None]).sum(2)
 
 
@@ -36,7 +38,7 @@ class Forms:
         if outputs * width > min(2 * size, _MOST_NUMBERS / (2 * size)):
             return False
         simulation, products = self.program.cost(width), outputs * width**2
-        savings = self.program.cost(len(state)) - len(state) * products / (2 * size)
+        savings = self.program.avoidable_cost(len(state)) - len(state) * products / (2 * size)
         if torch.is_grad_enabled() and weights.requires_grad:
             savings = 3 * savings - 2 * simulation - products
         elif state.requires_grad:
@@ -71,7 +73,7 @@ def _halves(forms: Tensor, rows: Tensor) -> Tensor:
 class _Expectations(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weights: Tensor, forms: Forms) -> Tensor:
-        with torch.autocast("cpu", enabled=False):
+        with full_precision(rows):
             halves = _halves(forms.matrices, rows)
         ctx.forms = forms
         ctx.save_for_backward(rows, halves)
@@ -86,7 +88,7 @@ class _Expectations(torch.autograd.Function):
         if not ctx.needs_input_grad[1]:
             return of_rows, None, None
         finals = forms.finals
-        with torch.autocast("cpu", enabled=False):
+        with full_precision(rows):
             of_forms = matmul((doubled * rows[:, None]).flatten(1).T, rows)
             weighted = matmul(of_forms, finals.flatten(1)).view(-1, *finals.shape)
         of_finals = weighted.mul_(forms.observables.T.contiguous()[:, None, None]).sum(0)

@@ -7,12 +7,17 @@ from typing import Any
 
 from numba import njit
 
-_EMITTERS = ("simd.py", "sweeps.py")
-_DIGEST = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _EMITTERS))
+_INCLUDED = ("jit.py", "rows.py", "simd.py", "sweeps.py")
+_DIGEST = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _INCLUDED))
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a serial function that releases the GIL."""
     # numba's cache watches only a function's own file. It is filed by name, so the name carries the other files.
     function.__qualname__ += f"_{_DIGEST:08x}"
-    return njit(function, cache=True, nogil=True, error_model="numpy")
+    return njit(function, cache=True, nogil=True, error_model="numpy", **options)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a kernel whose sums may be reordered, so that LLVM can vectorise them. NaNs keep their meaning."""
+    return kernel(function, fastmath={"reassoc", "contract"})

@@ -6,6 +6,8 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from aeshield.quantum.precision import full_precision
+
 _BLOCK = 16  # neighbouring wires merge into matrices of this size: smaller ones would only stream memory
 
 
@@ -13,7 +15,7 @@ def on_each_wire(rows: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Multiply rows (batch, d**wires) by the Kronecker product of one matrix a wire, (d, d) or (batch, d, d)."""
     batch, size = rows.shape
     step = (_BLOCK.bit_length() - 1) // (matrices[0].shape[-1].bit_length() - 1)
-    with torch.autocast(rows.device.type, enabled=False):
+    with full_precision(rows):
         for first in range(0, len(matrices), step):
             block = reduce(_kron, matrices[first : first + step])
             width = block.shape[-1]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from aeshield.core.products import matmul
+from aeshield.quantum.precision import full_precision
 
 
 def times_constant(rows: Tensor, matrix: Tensor) -> Tensor:
@@ -17,7 +18,7 @@ class _TimesConstant(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, matrix: Tensor) -> Tensor:
         ctx.matrix = matrix
-        with torch.autocast("cpu", enabled=False):
+        with full_precision(rows):
             return matmul(rows.contiguous(), matrix)
 
     @staticmethod

@@ -6,7 +6,7 @@ from torch import Tensor
 from aeshield.quantum.cpu import Program
 from aeshield.quantum.linear import times_constant
 
-_MOST_QUBITS = 12  # 128 MB
+MOST_MATRIX_QUBITS = 12  # 128 MB
 _READ_COST = 12  # reading the matrix takes as long as multiplying this many states by it
 
 
@@ -22,17 +22,20 @@ class FrozenMatrix:
         self._missed_savings = 0.0
         self.rows: Tensor | None = None  # row i is the final state of basis state i
 
+    def pays_for(self, state: Tensor) -> bool:
+        """Count this call, and tell whether the matrix should answer it."""
+        program, (batch, parts, width) = self._program, state.shape
+        savings = program.avoidable_cost(batch) - (batch + _READ_COST) * width
+        if parts > 1 or savings <= 0 or program.circuit.n_qubits > MOST_MATRIX_QUBITS:
+            return False
+        self._missed_savings += savings
+        return self._missed_savings >= program.cost(2**program.circuit.n_qubits)
+
     def evolve(self, state: Tensor) -> Tensor:
-        """Map states to final states (batch, 2, amplitudes)."""
-        program = self._program
-        batch, parts, width = state.shape
+        """Map real states to final states (batch, 2, amplitudes)."""
+        program, (batch, _, width) = self._program, state.shape
         size = 2**program.circuit.n_qubits
-        savings = program.cost(batch) - (batch + _READ_COST) * width
-        if parts == 1 and savings > 0 and program.circuit.n_qubits <= _MOST_QUBITS:
-            self._missed_savings += savings
-            if self.rows is None and self._missed_savings >= program.cost(size):
-                with torch.inference_mode(False):  # a later call may need a gradient through it
-                    self.rows = program.evolve(torch.eye(size, dtype=state.dtype)[:, None], program.weights).flatten(1)
-            if self.rows is not None:
-                return times_constant(state.flatten(1), self.rows[:width]).view(batch, 2, size)
-        return program.evolve(state, program.weights)
+        if self.rows is None:
+            with torch.inference_mode(False):  # a later call may need a gradient through it
+                self.rows = program.evolve(torch.eye(size, dtype=state.dtype)[:, None], program.weights).flatten(1)
+        return times_constant(state.flatten(1), self.rows[:width]).view(batch, 2, size)

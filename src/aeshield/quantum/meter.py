@@ -2,9 +2,11 @@
 
 from torch import Tensor, nn
 
+from aeshield.quantum.chunks import needs_gradient
 from aeshield.quantum.circuit import Circuit
+from aeshield.quantum.embedding import normalised
 from aeshield.quantum.linear import times_constant
-from aeshield.quantum.noise import misread, sample
+from aeshield.quantum.noise import misread, sample, with_gradient_of
 from aeshield.quantum.simulator import Simulator
 
 
@@ -21,13 +23,21 @@ class Meter(nn.Module):
         self.register_buffer("_misread_observables", misread(observables.T, readout).T.contiguous(), persistent=False)
 
     def forward(self, state: Tensor, weights: Tensor, angles: Tensor | None = None) -> Tensor:
-        """Map input states to the observables' means (batch, outputs)."""
+        """Normalise input states, and map them to the observables' means (batch, outputs)."""
+        simulator, exact = self.simulator, self._misread_observables
         if self.shots is None:
-            return self.simulator.expectations(state, weights, self._misread_observables, angles)
-        return times_constant(self.frequencies(state, weights, angles), self.observables)
+            return simulator.expectations(state, weights, exact, angles)
+
+        def sampled(state: Tensor, angles: Tensor | None) -> Tensor:
+            return times_constant(self.frequencies(normalised(state), weights, angles), self.observables)
+
+        if simulator.circuit.is_noisy and needs_gradient(state) and simulator.keeps_forms(state, weights, exact):
+            # The gradient is the exact model's, so no density matrix has to go backwards.
+            return with_gradient_of(simulator.expectations(state, weights, exact), sampled(state.detach(), None))
+        return simulator.in_chunks(sampled, state, angles)
 
     def frequencies(self, state: Tensor, weights: Tensor, angles: Tensor | None = None) -> Tensor:
-        """Map input states to the share (batch, amplitudes) of each reading."""
+        """Map states of unit norm to the share (batch, amplitudes) of each reading."""
         return sample(misread(self.simulator.probabilities(state, weights, angles), self.readout), self.shots)
 
     def quadratic_forms(self, weights: Tensor, width: int) -> Tensor:

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from aeshield.quantum import pauli
 from aeshield.quantum.chunks import fits, in_chunks, needs_gradient, recomputed
-from aeshield.quantum.circuit import UPLOADS, Block, Circuit
+from aeshield.quantum.circuit import Block, Circuit
 from aeshield.quantum.kronecker import on_each_wire
+from aeshield.quantum.passes import Pass, passes_of
 
 MAX_NOISY_QUBITS = 10
-
-_Pass = tuple[Block, list[Tensor]]  # entanglers, and then a matrix for each wire
 
 
 def probabilities(circuit: Circuit, state: Tensor, weights: Tensor, angles: Tensor) -> Tensor:
@@ -23,7 +22,8 @@ def probabilities(circuit: Circuit, state: Tensor, weights: Tensor, angles: Tens
 
     def run(state: Tensor, angles: Tensor) -> Tensor:
         words = pauli.from_state(state, circuit.n_qubits)
-        return pauli.to_probabilities(_evolve(words, _passes(circuit, weights, angles), learns), circuit.n_qubits)
+        passes = passes_of(circuit, weights, angles, pauli.rotation)
+        return pauli.to_probabilities(_evolve(words, passes, learns), circuit.n_qubits)
 
     return _in_chunks(run, circuit, learns, state, angles)
 
@@ -36,7 +36,9 @@ def quadratic_forms(circuit: Circuit, weights: Tensor, observables: Tensor, widt
     learns = needs_gradient(weights)
 
     def run(diagonals: Tensor) -> Tensor:
-        entanglers, matrices = zip(*_passes(circuit, weights, weights.new_empty(0, 0))[::-1], strict=True)
+        entanglers, matrices = zip(
+            *passes_of(circuit, weights, weights.new_empty(0, 0), pauli.rotation)[::-1], strict=True
+        )
         passes = [  # the first pass has no entanglers, so none are left over
             (block[::-1], [matrix.mT for matrix in row])
             for block, row in zip([(), *entanglers[:-1]], matrices, strict=True)
@@ -47,32 +49,8 @@ def quadratic_forms(circuit: Circuit, weights: Tensor, observables: Tensor, widt
     return _in_chunks(run, circuit, learns, observables.T)
 
 
-def _passes(circuit: Circuit, weights: Tensor, angles: Tensor) -> list[_Pass]:
-    """Multiply together all that happens to each wire between one run of entanglers and the next."""
-    idle = [torch.eye(4).to(weights)] * circuit.n_qubits
-    names = [gate.name for block in circuit.blocks for gate in block if gate.name in UPLOADS]
-    uploads = {
-        axis: iter(pauli.rotation(axis, angles.T[[column for column, name in enumerate(names) if name == axis]]))
-        for axis in set(names)
-    }
-    passes: list[_Pass] = [((), list(idle))]
-    with torch.autocast(weights.device.type, enabled=False):
-        phi, theta, omega = weights.unbind(2)
-        layers = iter(pauli.rotation("RZ", omega) @ pauli.rotation("RY", theta) @ pauli.rotation("RZ", phi))
-        for stage in circuit.stages:
-            if stage.entanglers:
-                passes.append((stage.entanglers, list(idle)))
-            matrices = passes[-1][1]
-            for name, (wire,), strength in stage.singles:
-                matrix = next(uploads[name]) if name in UPLOADS else weights.new_tensor(pauli.channel(name, strength))
-                matrices[wire] = matrix @ matrices[wire]
-            for wire, matrix in enumerate(next(layers) if stage.is_layer else ()):
-                matrices[wire] = matrix @ matrices[wire]
-    return passes
-
-
-def _evolve(words: Tensor, passes: Sequence[_Pass], learns: bool) -> Tensor:
-    def run(words: Tensor, passes: Sequence[_Pass]) -> Tensor:
+def _evolve(words: Tensor, passes: Sequence[Pass], learns: bool) -> Tensor:
+    def run(words: Tensor, passes: Sequence[Pass]) -> Tensor:
         for entanglers, matrices in passes:
             words = on_each_wire(_Entangle.apply(words, entanglers) if entanglers else words, matrices)
         return words
@@ -101,8 +79,8 @@ class _Entangle(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, words: Tensor, entanglers: Block) -> Tensor:
         ctx.entanglers = entanglers
-        sources, signs = pauli.permutation(entanglers, words.shape[1].bit_length() // 2)
-        return words.index_select(1, sources.to(words.device)).mul_(signs.to(words))
+        sources, signs = pauli.permutation(entanglers, words.shape[1].bit_length() // 2, words.device)
+        return words.index_select(1, sources).mul_(signs.to(words.dtype))
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:

@@ -71,7 +71,7 @@ def channel(name: str, strength: float) -> list[list[float]]:
 
 
 @lru_cache(maxsize=64)
-def permutation(entanglers: Block, n_qubits: int) -> tuple[Tensor, Tensor]:
+def permutation(entanglers: Block, n_qubits: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """For each word, return the one whose coefficient the entanglers bring there, and the sign that it takes."""
     with torch.inference_mode(False):  # a later call may need a gradient through them
         sources, signs = torch.arange(4**n_qubits, dtype=torch.int32), torch.ones(4**n_qubits, dtype=torch.int8)
@@ -82,7 +82,7 @@ def permutation(entanglers: Block, n_qubits: int) -> tuple[Tensor, Tensor]:
             changes = pairs ^ pair_sources[pairs]
             sources ^= (changes >> 2) << high | (changes & 3) << low
             signs *= pair_signs[pairs]
-    return sources, signs
+        return sources.to(device), signs.to(device)
 
 
 def _on_pairs(gate: Gate) -> tuple[Tensor, Tensor]:

@@ -25,10 +25,11 @@ def z_words(n_qubits: int, count: int) -> list[tuple[int, ...]]:
 
 def z_signs(n_qubits: int, count: int) -> Tensor:
     """Return the diagonals (amplitudes, count) of the `z_words`. Columns past the last word are 0."""
-    wires = 1.0 - 2.0 * bits_of(n_qubits)
     signs = torch.zeros(2**n_qubits, count)
     for column, word in enumerate(z_words(n_qubits, count)):
-        signs[:, column] = wires[:, list(word)].prod(1)
+        signs[:, column] = 1
+        for wire in word:
+            signs.view(2**wire, 2, -1, count)[:, 1, :, column] *= -1
     return signs
 
 

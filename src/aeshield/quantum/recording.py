@@ -8,7 +8,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from aeshield.quantum.circuit import CHANNELS, MAX_QUBITS, UPLOADS, Gate
+from aeshield.quantum.circuit import CHANNELS, UPLOADS, Gate, check_qubits
 from aeshield.quantum.converted import Recording, Setting
 from aeshield.quantum.decomposition import decompose, open_templates
 from aeshield.quantum.formula import Formula
@@ -48,8 +48,7 @@ def record(layer: Any, example: Tensor) -> Recording:
     used = everything if any(not measurement.wires for measurement in tape.measurements) else _in_order(tape.wires)
     prepared = list(start.wires) if start else []  # as the lowest bits, they leave only trailing zeros to pad
     wires = {label: wire for wire, label in enumerate([label for label in used if label not in prepared] + prepared)}
-    if len(wires) > MAX_QUBITS:
-        raise ValueError(f"The simulator takes at most {MAX_QUBITS} qubits, and this circuit has {len(wires)}.")
+    check_qubits(len(wires))
 
     def key_of(angle: Any) -> int:
         ids = tracer.numbers(angle).ids

@@ -1,12 +1,16 @@
-"""Vectors of 16 floats in LLVM's IR, with Python's operators. LLVM splits them where the processor's are narrower."""
+"""Vectors of floats in LLVM's IR, with Python's operators. LLVM splits them where the processor's are narrower."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
+from numba import config
+from numba.core.codegen import get_host_cpu_features
 
-LANES = 16
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
+LANES, REGISTERS = (16, 32) if "+avx512f" in _FEATURES.split(",") else (8, 16)
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _LANE_NUMBERS = ir.VectorType(ir.IntType(32), LANES)
@@ -81,7 +85,7 @@ def accumulator(builder: ir.IRBuilder) -> Pointer:
 
 
 def transpose(rows: Sequence[Vector]) -> list[Vector]:
-    """Transpose 16 vectors."""
+    """Transpose as many vectors as they have lanes."""
     for _ in range(LANES.bit_length() - 1):
         evens, odds = zip(*map(_unzip, rows[::2], rows[1::2]), strict=True)
         rows = evens + odds

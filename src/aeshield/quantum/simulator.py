@@ -1,19 +1,25 @@
 """Choose the executor for each call."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from aeshield.core.runtime import get_backend
-from aeshield.quantum import mixed
-from aeshield.quantum.chunks import fits, needs_gradient
+from aeshield.quantum import mixed, portable
+from aeshield.quantum.chunks import fits, in_tiles, needs_gradient
 from aeshield.quantum.circuit import Circuit
 from aeshield.quantum.cpu import Program
+from aeshield.quantum.embedding import normalised
 from aeshield.quantum.forms import Forms, read_forms
 from aeshield.quantum.linear import times_constant
-from aeshield.quantum.matrix import FrozenMatrix
+from aeshield.quantum.matrix import MOST_MATRIX_QUBITS, FrozenMatrix
+from aeshield.quantum.plan import Layout
 from aeshield.quantum.readout import probabilities
+
+_LIVE_STATES = 8  # what an image may need at once, with its gradient
 
 
 class Simulator:
@@ -30,6 +36,7 @@ class Simulator:
                 "Shots and readout error have no such limit."
             )
         self.circuit = circuit
+        self._layout = cache(partial(Layout, circuit))
         self._prepared: tuple[Program, FrozenMatrix] | None = None
         self._forms: Forms | None = None
 
@@ -37,37 +44,50 @@ class Simulator:
         """Map states to final states (batch, 2, 2**n_qubits), linearly."""
         if self.circuit.is_noisy:
             raise ValueError("A circuit with noise channels has no final state vector, only probabilities.")
-        angles = self._checked(state, weights, angles)
-        if not _on_kernels(weights):
+        self._check(state, weights, angles)
+        if get_backend() == "pennylane" or weights.dtype not in (torch.float32, torch.float64):
             return self._on_pennylane(state, weights, angles)
+        if not _on_kernels(weights):
+            return portable.evolve(self.circuit, state, weights, _or_empty(angles, state))
         program, matrix = self._prepare(weights)
-        if self.circuit.n_uploads or needs_gradient(weights):
-            return program.evolve(state, weights, angles)
-        return matrix.evolve(state)
+        if self._is_constant(weights) and matrix.pays_for(state):
+            return matrix.evolve(state)
+        return program.evolve(state, weights, angles)
 
     def probabilities(self, state: Tensor, weights: Tensor, angles: Tensor | None = None) -> Tensor:
         """Map states to the probabilities (batch, 2**n_qubits) of their final readings."""
         if not self.circuit.is_noisy:
             return probabilities(self(state, weights, angles))
-        angles = self._checked(state, weights, angles)
+        self._check(state, weights, angles)
         if get_backend() == "pennylane":
             return self._on_pennylane(state, weights, angles)
-        return mixed.probabilities(self.circuit, state, weights, angles)
+        return mixed.probabilities(self.circuit, state, weights, _or_empty(angles, state))
 
     def expectations(self, state: Tensor, weights: Tensor, observables: Tensor, angles: Tensor | None = None) -> Tensor:
-        """Map states to the expectations (batch, outputs) of constant, diagonal `observables` (amplitudes, outputs)."""
-        self._checked(state, weights, angles)
-        (batch, parts, width), outputs = state.shape, observables.shape[1]
-        if parts == 1 and not self.circuit.n_uploads and _on_kernels(weights):
-            forms = self._forms_for(weights, observables, width)
-            if not self.circuit.is_noisy:
-                if forms.pay_for(state, weights):
-                    return forms.expectations(state, weights)
-            elif not needs_gradient(weights) and fits(4 * outputs * width**2):
-                return forms.expectations(state, weights.detach())
-            elif outputs < batch and fits(4 * outputs * width**2):
-                return read_forms(mixed.quadratic_forms(self.circuit, weights, observables, width), state[:, 0])
-        return times_constant(self.probabilities(state, weights, angles), observables)
+        """Normalise states, and map them to the means (batch, outputs) of constant, diagonal `observables`.
+
+        Those are (amplitudes, outputs).
+        """
+        self._check(state, weights, angles)
+        if observables.shape[0] != 2**self.circuit.n_qubits or observables.dtype != weights.dtype:
+            raise ValueError(
+                f"observables must be {weights.dtype} ({2**self.circuit.n_qubits}, outputs), got {observables.dtype} "
+                f"{tuple(observables.shape)}."
+            )
+        if self.circuit.is_noisy:
+            return self._noisy_expectations(normalised(state), weights, observables, angles)
+        return self._pure_expectations(state, weights, observables, angles)
+
+    def in_chunks(self, run: Callable[..., Any], *batches: Any, branches: int = 1) -> Any:
+        """Call `run` on as many rows of the batches at a time as memory allows, if each has this many pure states."""
+        if self.circuit.n_qubits <= MOST_MATRIX_QUBITS:  # a chunk's rerun must not find that a matrix now pays
+            return run(*batches)
+        state_bytes = 2 * max(batches[0].itemsize, 4) << self.circuit.n_qubits
+        return in_tiles(run, *batches, row_bytes=_LIVE_STATES * branches * state_bytes)
+
+    def keeps_forms(self, state: Tensor, weights: Tensor, observables: Tensor) -> bool:
+        """Tell whether `expectations` of this noisy circuit need no density matrix for each image, on any call."""
+        return _on_kernels(weights) and not needs_gradient(weights) and self._has_forms(state, observables)
 
     @torch.no_grad()
     def quadratic_forms(self, weights: Tensor, observables: Tensor, width: int) -> Tensor:
@@ -89,40 +109,80 @@ class Simulator:
     def __reduce__(self) -> tuple[Any, ...]:
         return Simulator, (self.circuit,)
 
-    def _on_pennylane(self, state: Tensor, weights: Tensor, angles: Tensor) -> Tensor:
+    def _pure_expectations(self, state: Tensor, weights: Tensor, observables: Tensor, angles: Tensor | None) -> Tensor:
+        def in_torch(state: Tensor, angles: Tensor | None) -> Tensor:
+            return times_constant(self.probabilities(normalised(state), weights, angles), observables)
+
+        def in_kernels(state: Tensor, angles: Tensor | None) -> Tensor:
+            return program.expectations(state, weights, observables, angles)
+
+        if not _on_kernels(weights):
+            return self.in_chunks(in_torch, state, angles)
+        (program, matrix), (_, parts, width) = self._prepare(weights), state.shape
+        if parts == 1 and not self.circuit.n_uploads and program.avoidable_cost(state.shape[0]) > 0:
+            forms = self._forms_for(program, observables, width)
+            if forms.pay_for(state, weights):
+                return forms.expectations(normalised(state), weights)
+            if self._is_constant(weights) and matrix.pays_for(state):
+                return times_constant(probabilities(matrix.evolve(normalised(state))), observables)
+        return self.in_chunks(in_kernels, state, angles)
+
+    def _noisy_expectations(self, state: Tensor, weights: Tensor, observables: Tensor, angles: Tensor | None) -> Tensor:
+        width = state.shape[2]
+        if self.keeps_forms(state, weights, observables):
+            return self._forms_for(self._prepare(weights)[0], observables, width).expectations(state, weights.detach())
+        if get_backend() != "pennylane" and observables.shape[1] < len(state) and self._has_forms(state, observables):
+            return read_forms(mixed.quadratic_forms(self.circuit, weights, observables, width), state[:, 0])
+        return times_constant(self.probabilities(state, weights, angles), observables)
+
+    def _has_forms(self, state: Tensor, observables: Tensor) -> bool:
+        _, parts, width = state.shape
+        return parts == 1 and not self.circuit.n_uploads and fits(state.itemsize * observables.shape[1] * width**2)
+
+    def _is_constant(self, weights: Tensor) -> bool:
+        return not (self.circuit.n_uploads or needs_gradient(weights))
+
+    def _on_pennylane(self, state: Tensor, weights: Tensor, angles: Tensor | None) -> Tensor:
         from aeshield.quantum import reference  # PennyLane is slow to import, and may be missing
 
-        return reference.evolve(self.circuit, state, weights, angles)
+        return reference.evolve(self.circuit, state, weights, _or_empty(angles, state))
 
     def _prepare(self, weights: Tensor) -> tuple[Program, FrozenMatrix]:
-        prepared = self._prepared
+        prepared, values = self._prepared, weights.detach().numpy()
         # By value: an edit through `.data` or numpy leaves a tensor's version as it was.
-        if prepared is None or not torch.equal(prepared[0].weights, weights):
-            with torch.inference_mode(False):
-                program = Program(self.circuit, weights)
+        if prepared is None or not prepared[0].has(values):
+            program = Program(self.circuit, self._layout, values)
             self._prepared = prepared = program, FrozenMatrix(program)
         return prepared
 
-    def _forms_for(self, weights: Tensor, observables: Tensor, width: int) -> Forms:
-        program, forms = self._prepare(weights)[0], self._forms
+    def _forms_for(self, program: Program, observables: Tensor, width: int) -> Forms:
+        forms = self._forms
         if not (forms and forms.program is program and forms.observables is observables and forms.width == width):
             self._forms = forms = Forms(program, observables, width)
         return forms
 
-    def _checked(self, state: Tensor, weights: Tensor, angles: Tensor | None) -> Tensor:
-        """The kernels check no bounds. Return the angles, which are empty if there are no uploads."""
+    def _check(self, state: Tensor, weights: Tensor, angles: Tensor | None) -> None:
+        """The kernels check no bounds."""
         n_qubits, shape = self.circuit.n_qubits, (self.circuit.n_layers, self.circuit.n_qubits, 3)
         if weights.shape != shape:
             raise ValueError(f"weights must have the shape {shape}, got {tuple(weights.shape)}.")
-        if state.ndim != 3 or state.shape[1] not in (1, 2) or state.shape[2] > 2**n_qubits:
-            raise ValueError(f"state must be (batch, 1 or 2, at most {2**n_qubits}), got {tuple(state.shape)}.")
-        angles = state.new_empty(len(state), 0) if angles is None else angles
-        if angles.shape != (len(state), self.circuit.n_uploads):
-            raise ValueError(f"angles must be {(len(state), self.circuit.n_uploads)}, got {tuple(angles.shape)}.")
-        if not state.dtype == angles.dtype == weights.dtype:
-            raise ValueError(f"state and angles must be {weights.dtype}, got {state.dtype} and {angles.dtype}.")
-        return angles
+        size = state.shape
+        if len(size) != 3 or size[1] not in (1, 2) or size[2] > 2**n_qubits:
+            raise ValueError(f"state must be (batch, 1 or 2, at most {2**n_qubits}), got {tuple(size)}.")
+        found = (size[0], 0) if angles is None else angles.shape
+        if found != (size[0], self.circuit.n_uploads):
+            raise ValueError(f"angles must be {(size[0], self.circuit.n_uploads)}, got {tuple(found)}.")
+        for tensor in (state,) if angles is None else (state, angles):
+            if tensor.dtype != weights.dtype or tensor.device != weights.device:
+                raise ValueError(
+                    f"The circuit is {weights.dtype} on {weights.device}, and its input is {tensor.dtype} on "
+                    f"{tensor.device}. Move one of them with .to()."
+                )
 
 
 def _on_kernels(weights: Tensor) -> bool:
-    return get_backend() != "pennylane" and weights.dtype == torch.float32
+    return weights.is_cpu and weights.dtype == torch.float32 and get_backend() != "pennylane"
+
+
+def _or_empty(angles: Tensor | None, state: Tensor) -> Tensor:
+    return state.new_empty(len(state), 0) if angles is None else angles

@@ -1,11 +1,14 @@
 """The inner loops of the CPU kernels, emitted as straight-line vector code.
 
-A tile holds the states of 16 images, one a lane: each amplitude is a vector of real parts and then one of imaginary
-parts. `places[i]` is where amplitude i now lies in the tile. A sweep turns a few neighbouring bits of i at once, on
-groups of amplitudes that stay in registers. Python's loops here run at compile time; `for_range` runs in the kernel.
+A tile holds the states of `LANES` images, one a lane: each amplitude is a vector of real parts and then one of
+imaginary parts. `places[i]` is where amplitude i now lies in the tile. A sweep turns a few neighbouring bits of i at
+once, on groups of amplitudes that stay in registers. Python's loops here run at compile time; `for_range` runs in the
+kernel.
 """
 
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 from llvmlite import ir
@@ -13,10 +16,13 @@ from numba import types
 from numba.core.cgutils import for_range, for_range_slice
 from numba.extending import intrinsic
 
-from aeshield.quantum.simd import LANES, Pointer, Vector, accumulator, add_neighbours, index, transpose
+from aeshield.quantum.simd import LANES, REGISTERS, Pointer, Vector, accumulator, add_neighbours, index, transpose
 
 PHASED_BITS = 2  # the lowest bits, whose sweep also applies the layer's phases
-WIDEST_FORWARD, WIDEST_BACKWARD = 4, 3  # 16 vectors of data fill half of the registers
+WIDEST_FORWARD = (REGISTERS // 2).bit_length() - 1  # a group fills half of the registers
+WIDEST_BACKWARD = WIDEST_FORWARD - 1  # with its cotangents
+
+LONGEST_SUM = 256  # groups or pairs, whose sum then joins the total: float32 loses small terms in a longer one
 
 _PHASED_GROUP = 2**PHASED_BITS
 _PARTS = (0, LANES)  # offsets of an amplitude's real and imaginary vectors
@@ -41,8 +47,7 @@ def _emitted(emit: Callable[..., None]) -> Any:
     return intrinsic(typed)
 
 
-@_emitted
-def apply_layer(
+def _layer(
     builder: ir.IRBuilder,
     state: Pointer,
     layer: Any,
@@ -52,28 +57,34 @@ def apply_layer(
     tangents: Pointer,
     sweeps: Pointer,
     n_sweeps: Any,
+    *,
+    inverse: bool,
 ) -> None:
-    """Multiply a tile by a layer's phases, then by [[1, −t], [t, 1]] on each bit."""
+    """Multiply a tile by a layer's phases, then by [[1, −t], [t, 1]] on each bit; or undo that, from the top bit."""
     places, phases, tangents = _rows_of(layer, n_bits, places, phases, tangents)
 
     def phased(sweep: _Sweep) -> None:
         with for_range_slice(builder, sweep.start, sweep.stop, index(1)) as (group, _):
             first = builder.mul(group, index(_PHASED_GROUP))
             members = sweep.members(first)
-            real, imaginary = (_load(state + part, members) for part in _PARTS)
+            parts = [_load(state + part, members) for part in _PARTS]
+            # Swapping the two parts reverses the rotation.
+            x, y = [sweep.turn(rows, inverse) for rows in parts][::-1] if inverse else parts
             for member in range(_PHASED_GROUP):
-                cos, sin = _phase(phases + first + first, member)
-                real[member], imaginary[member] = _rotate(real[member], imaginary[member], cos, sin)
-            for part, rows in zip(_PARTS, (real, imaginary), strict=True):
-                _store(state + part, members, sweep.turn(rows))
+                x[member], y[member] = _rotate(x[member], y[member], *_phase(phases + first + first, member))
+            for part, rows in zip(_PARTS, parts, strict=True):
+                _store(state + part, members, rows if inverse else sweep.turn(rows, inverse))
 
     def plain(sweep: _Sweep) -> None:
         with for_range_slice(builder, sweep.start, sweep.stop, index(1)) as (group, _):
             members = sweep.members(sweep.first_of(group))
             for part in _PARTS:
-                _store(state + part, members, sweep.turn(_load(state + part, members)))
+                _store(state + part, members, sweep.turn(_load(state + part, members), inverse))
 
     _run_sweeps(sweeps, n_sweeps, places, tangents, phased, plain, WIDEST_FORWARD)
+
+
+apply_layer, unapply_layer = (_emitted(partial(_layer, inverse=inverse)) for inverse in (False, True))
 
 
 @_emitted
@@ -163,6 +174,7 @@ def undo_upload(
     """Take a state and its cotangent back through an upload, and write the gradients of its half angles."""
     cos, sin = _load(turn, _PARTS)
     crosses = accumulator(builder)
+    gradient.store(Vector.zero(builder))
 
     def unrotate(plane: list[Any]) -> None:
         (x, y), (of_x, of_y) = _load(state, plane), _load(cotangent, plane)
@@ -170,15 +182,63 @@ def undo_upload(
         _store(state, plane[::-1], _rotate(y, x, cos, sin))
         _store(cotangent, plane[::-1], _rotate(of_y, of_x, cos, sin))
 
-    _for_each_plane(n_bits, places, upload, unrotate)
-    gradient.store(crosses.load())
+    def add_up() -> None:
+        gradient.accumulate(crosses.load())
+        crosses.store(Vector.zero(builder))
+
+    _for_each_plane(n_bits, places, upload, unrotate, after_block=add_up)
+
+
+@_emitted
+def measure(
+    builder: ir.IRBuilder,
+    state: Pointer,
+    places: Pointer,
+    size: Any,
+    observables: Pointer,
+    n_outputs: Any,
+    means: Pointer,
+) -> None:
+    """Write the means (outputs, lanes) of diagonal observables (amplitudes, outputs)."""
+    with for_range(builder, n_outputs) as output:
+        _vector(means, output.index).store(Vector.zero(builder))
+    with for_range_slice(builder, index(0), size, index(LANES)) as (first, _):
+        amplitudes = [_load(state + (places + first + offset).integer(), _PARTS) for offset in range(LANES)]
+        chances = [real * real + imaginary * imaginary for real, imaginary in amplitudes]
+        with for_range(builder, n_outputs) as output:
+            values = _column(observables, n_outputs, first, output.index)
+            terms = [value * chance for value, chance in zip(values, chances, strict=True)]
+            _vector(means, output.index).accumulate(reduce(add, terms))
+
+
+@_emitted
+def unmeasure(
+    builder: ir.IRBuilder,
+    state: Pointer,
+    cotangent: Pointer,
+    places: Pointer,
+    size: Any,
+    observables: Pointer,
+    n_outputs: Any,
+    of_means: Pointer,
+) -> None:
+    """Write the state's cotangent, given that of `measure`'s means."""
+    with for_range_slice(builder, index(0), size, index(LANES)) as (first, _):
+        of_chances = [accumulator(builder) for _ in range(LANES)]
+        with for_range(builder, n_outputs) as output:
+            of_mean = _vector(of_means, output.index).load()
+            for total, value in zip(of_chances, _column(observables, n_outputs, first, output.index), strict=True):
+                total.accumulate(value * of_mean)
+        for offset, total in enumerate(of_chances):
+            place, doubled = (places + first + offset).integer(), total.load() + total.load()
+            _store(cotangent + place, _PARTS, [doubled * part for part in _load(state + place, _PARTS)])
 
 
 @_emitted
 def pack(
     builder: ir.IRBuilder, tile: Pointer, places: Pointer, batch: Pointer, first: Any, size: Any, parts: Any, width: Any
 ) -> None:
-    """Copy 16 states of a batch (size, parts, width) into a tile. Lanes past the batch's end hold zeros."""
+    """Copy states of a batch (size, parts, width) into a tile. Lanes past the batch's end hold zeros."""
     zero = Vector.zero(builder)
 
     def copy(rows: list[Pointer], amplitudes: list[Pointer]) -> None:
@@ -196,7 +256,7 @@ def pack(
 def unpack(
     builder: ir.IRBuilder, tile: Pointer, places: Pointer, batch: Pointer, first: Any, size: Any, parts: Any, width: Any
 ) -> None:
-    """Copy a tile into 16 states of a batch (size, parts, width)."""
+    """Copy a tile into states of a batch (size, parts, width)."""
 
     def copy(rows: list[Pointer], amplitudes: list[Pointer]) -> None:
         lanes = transpose([amplitude.load() for amplitude in amplitudes])
@@ -204,6 +264,41 @@ def unpack(
             rows[lane].store(lanes[lane])
 
     _for_each_square(tile, places, batch, first, size, parts, width, copy)
+
+
+@_emitted
+def rotate_flipped(
+    builder: ir.IRBuilder, state: Pointer, result: Pointer, length: Any, flips: Any, parity: Any, turn: Pointer
+) -> None:
+    """Apply cos + sin · G to the flat state of a single image. `single` has the notation."""
+    cos = (turn + 2 * LANES).broadcast()
+
+    def visit(j: Any, flipped: Vector) -> None:
+        (result + j).store(cos * (state + j).load() + flipped)
+
+    _for_each_flipped(state, index(0), length, flips, parity, turn, visit)
+
+
+@_emitted
+def cross_flipped(
+    builder: ir.IRBuilder,
+    state: Pointer,
+    cotangent: Pointer,
+    start: Any,
+    stop: Any,
+    flips: Any,
+    parity: Any,
+    turn: Pointer,
+    sums: Pointer,
+) -> None:
+    """Write each lane's part of cotangent · sin · G state, from `start` to `stop`."""
+    total = accumulator(builder)
+
+    def visit(j: Any, flipped: Vector) -> None:
+        total.accumulate((cotangent + j).load() * flipped)
+
+    _for_each_flipped(state, start, stop, flips, parity, turn, visit)
+    sums.store(total.load())
 
 
 class _Sweep:
@@ -229,10 +324,12 @@ class _Sweep:
             members += [self.builder.xor(member, step) for member in members]
         return members
 
-    def turn(self, rows: list[Vector]) -> list[Vector]:
+    def turn(self, rows: list[Vector], inverse: bool) -> list[Vector]:
+        """Shear each bit of a group, in place."""
         for bit, tangent in enumerate(self.tangents):
-            for zero, one in self._pairs(bit):
-                rows[zero], rows[one] = _shear(rows[zero], rows[one], tangent)
+            for pair in self._pairs(bit):
+                x, y = pair[::-1] if inverse else pair
+                rows[x], rows[y] = _shear(rows[x], rows[y], tangent)
         return rows
 
     def unturn(self, state: list[Vector], cotangent: list[Vector]) -> tuple[list[Vector], list[Vector]]:
@@ -276,8 +373,14 @@ def _run_sweeps(
                         plain(_Sweep(row, width, places, tangents))
 
 
-def _for_each_plane(n_bits: Any, places: Pointer, upload: Pointer, visit: Callable[[list[Any]], None]) -> None:
-    """Visit the places (x, y) of each pair of vectors that an upload (bit, x, y, x, y) rotates."""
+def _for_each_plane(
+    n_bits: Any,
+    places: Pointer,
+    upload: Pointer,
+    visit: Callable[[list[Any]], None],
+    after_block: Callable[[], None] = lambda: None,
+) -> None:
+    """Visit the places (x, y) of each pair of vectors that an upload (bit, x, y, x, y) rotates, below 2**n_bits."""
     builder, one = places.builder, index(1)
     bit, *corners = ((upload + column).integer() for column in range(5))
     step = builder.xor((places + builder.shl(one, bit)).integer(), places.integer())
@@ -285,10 +388,28 @@ def _for_each_plane(n_bits: Any, places: Pointer, upload: Pointer, visit: Callab
         builder.or_(builder.mul(builder.lshr(corner, one), step), builder.mul(builder.and_(corner, one), index(LANES)))
         for corner in corners
     ]
-    with for_range(builder, builder.shl(one, builder.sub(n_bits, one))) as pair:
-        place = (places + _insert_zeros(builder, pair.index, bit, 1)).integer()
-        for plane in (offsets[:2], offsets[2:]):
-            visit([builder.xor(place, offset) for offset in plane])
+    pairs = builder.shl(one, builder.sub(n_bits, one))
+    block = builder.select(builder.icmp_signed("<", pairs, index(LONGEST_SUM)), pairs, index(LONGEST_SUM))
+    with for_range_slice(builder, index(0), pairs, block) as (first, _):
+        with for_range_slice(builder, first, builder.add(first, block), one) as (pair, _):
+            place = (places + _insert_zeros(builder, pair, bit, 1)).integer()
+            for plane in (offsets[:2], offsets[2:]):
+                visit([builder.xor(place, offset) for offset in plane])
+        after_block()
+
+
+def _for_each_flipped(
+    state: Pointer, start: Any, stop: Any, flips: Any, parity: Any, turn: Pointer, visit: Callable[[Any, Vector], None]
+) -> None:
+    """Visit each vector of sin · G state, with its place. A flip among the lanes is a shuffle, and has its own loop."""
+    builder = state.builder
+    among_lanes, among_vectors = builder.and_(flips, index(LANES - 1)), builder.and_(flips, index(-LANES))
+    for flip in (0, *(1 << bit for bit in range(LANES.bit_length() - 1))):
+        is_this = builder.icmp_signed("==", among_lanes, index(flip))
+        with builder.if_then(is_this), for_range_slice(builder, start, stop, index(LANES)) as (j, _):
+            partner = (state + builder.xor(j, among_vectors)).load()
+            sines = _vector(turn, builder.and_(builder.ctpop(builder.and_(j, parity)), index(1))).load()
+            visit(j, sines * partner.shuffle(partner, [lane ^ flip for lane in range(LANES)]))
 
 
 def _insert_zeros(builder: ir.IRBuilder, number: Any, low: Any, count: int) -> Any:
@@ -306,7 +427,7 @@ def _for_each_square(
     width: Any,
     copy: Callable[[list[Pointer], list[Pointer]], None],
 ) -> None:
-    """Visit 16 amplitudes of 16 states at a time. States past the batch's end stand on its last one."""
+    """Visit `LANES` amplitudes of as many states at a time. States past the batch's end stand on its last one."""
     builder = tile.builder
     last, starts = builder.sub(size, index(1)), []
     for lane in range(LANES):
@@ -323,6 +444,17 @@ def _rows_of(layer: Any, n_bits: Any, places: Pointer, phases: Pointer, tangents
     builder = places.builder
     start = builder.shl(layer, n_bits)
     return places + start, phases + start + start, tangents + builder.mul(layer, n_bits)
+
+
+def _vector(vectors: Pointer, number: Any) -> Pointer:
+    return vectors + vectors.builder.mul(number, index(LANES))
+
+
+def _column(table: Pointer, n_columns: Any, first: Any, column: Any) -> list[Vector]:
+    """Broadcast one column's entries in `LANES` rows."""
+    builder = table.builder
+    top = table + builder.mul(first, n_columns) + column
+    return [(top + builder.mul(index(row), n_columns)).broadcast() for row in range(LANES)]
 
 
 def _phase(phases: Pointer, member: int) -> tuple[Vector, Vector]:

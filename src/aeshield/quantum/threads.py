@@ -2,7 +2,7 @@
 
 After each of torch's operations its OpenMP workers spin for a while, and would take cores from a pool of our own. So
 the jobs go to those same workers. Plain threads stand in where torch has no OpenMP, and after a fork, which OpenMP does
-not survive.
+not survive. Nor would torch's own operations, so a process forked after a circuit has run starts with one thread.
 """
 
 import ctypes
@@ -17,6 +17,8 @@ _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 def run_jobs(job: Callable[[int], None], count: int) -> None:
     """Call `job(0)` … `job(count − 1)` at the same time, and wait for them all."""
+    global _has_run
+    _has_run = True
     if count == 1:
         job(0)
     elif _run_on_team is None:
@@ -52,8 +54,10 @@ def _find_team() -> Callable[..., None] | None:
 def _leave_team() -> None:
     global _run_on_team
     _run_on_team = None
+    if _has_run:
+        torch.set_num_threads(1)
 
 
-_run_on_team = _find_team()
+_run_on_team, _has_run = _find_team(), False
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_team)

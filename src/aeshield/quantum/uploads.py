@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from aeshield.core.model import Shape
-from aeshield.quantum.circuit import MAX_QUBITS
-from aeshield.quantum.embedding import flatten
+from aeshield.quantum.circuit import MAX_QUBITS, check_qubits
+from aeshield.quantum.embedding import as_rows
+from aeshield.quantum.precision import full_precision
 
 _DEFAULT_QUBITS = 8  # at most, for re-uploading
 
@@ -34,13 +35,16 @@ class Uploads(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to angles (batch, layers × qubits)."""
-        features, n_qubits = flatten(images, self.scale.dtype), self.bias.shape[1]
-        if features.shape[1] != self.scale.shape[1]:
-            raise ValueError(f"This encoding takes {self.scale.shape[1]} features, got {features.shape[1]}.")
-        spare = (0, -features.shape[1] % n_qubits)
-        features, scale = (pad(rows, spare).unflatten(1, (self.rounds, n_qubits)) for rows in (features, self.scale))
-        with torch.autocast(features.device.type, enabled=False):
-            return (torch.einsum("brq,lrq->blq", features, scale) + self.bias).flatten(1)
+        scale, bias = self.scale, self.bias
+        features, n_features, n_qubits = as_rows(images, scale.dtype), scale.shape[1], bias.shape[1]
+        if features.shape[2] != n_features:
+            raise ValueError(f"This encoding takes {n_features} features, got {features.shape[2]}.")
+        if n_features == n_qubits:
+            return torch.addcmul(bias, features, scale).flatten(1)
+        spare = (0, -n_features % n_qubits)
+        features, scale = (pad(rows, spare).unflatten(1, (self.rounds, n_qubits)) for rows in (features[:, 0], scale))
+        with full_precision(features):
+            return (torch.einsum("brq,lrq->blq", features, scale) + bias).flatten(1)
 
 
 def fit_wires(n_qubits: int | None, image_shape: Shape | None, *, at_least: int, shared: bool) -> tuple[int, Shape]:
@@ -50,8 +54,7 @@ def fit_wires(n_qubits: int | None, image_shape: Shape | None, *, at_least: int,
             raise ValueError("Give n_qubits, image_shape or both.")
         n_qubits = max(at_least, min(math.prod(image_shape), _DEFAULT_QUBITS if shared else MAX_QUBITS))
     image_shape = image_shape or (1, 1, n_qubits)
-    if n_qubits > MAX_QUBITS:
-        raise ValueError(f"n_qubits is at most {MAX_QUBITS}, got {n_qubits}.")
+    check_qubits(n_qubits)
     if not shared and math.prod(image_shape) > n_qubits:
         raise ValueError(
             f"encoding='angle' needs a qubit for each of the {math.prod(image_shape)} features, and has {n_qubits} "
