@@ -11,6 +11,9 @@ from functools import partial
 
 import pennylane as qml
 import torch
+from simulators.on_torch import gradient_task
+from simulators.points import Task
+from simulators.timing import time_task
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
@@ -49,15 +52,6 @@ def training_step(model: nn.Module, images: Tensor, labels: Tensor, chunk: int) 
     return [torch.cat(logits), *(parameter.grad for parameter in model.parameters())]
 
 
-def timed(run: Callable[[], object], clock: Callable[[], float], repeats: int) -> tuple[object, float]:
-    """Return the first result, and the least time."""
-    results = []
-    for _ in range(repeats):
-        start = clock()
-        results.append((run(), clock() - start))
-    return results[0][0], min(seconds for _, seconds in results)
-
-
 def compare(n_qubits: int, n_layers: int, noisy: bool, clock: Callable[[], float]) -> float:
     """Print a row for each way of building the circuit, and return the lesser speed-up."""
     noise = {"depolarizing": DEPOLARIZING} if noisy else None
@@ -65,10 +59,10 @@ def compare(n_qubits: int, n_layers: int, noisy: bool, clock: Callable[[], float
     images, labels, layer = torch.rand(256, n_qubits), torch.randint(n_qubits, (256,)), torch_layer(vqc, noisy)
     models = {"VQC": vqc, "from_pennylane": from_pennylane(layer, images[:2])}
     step = partial(training_step, images=images, labels=labels)
-    expected, peer_time = timed(partial(step, layer, chunk=MIXED_CHUNK if noisy else 256), clock, 1 if noisy else 4)
+    expected, _, peer_time, _ = time_task(Task(partial(step, layer, chunk=MIXED_CHUNK if noisy else 256)), clock)
     ratios = []
     for name, model in models.items():
-        answers, our_time = timed(partial(step, model, chunk=256), clock, 4 if noisy else 30)
+        answers, _, our_time, _ = time_task(Task(partial(step, model, chunk=256)), clock)
         torch.testing.assert_close(answers, expected, rtol=0, atol=5e-5)
         ratios.append(peer_time / our_time)
         cells = [f"{n_qubits} × {n_layers}", name, layer.qnode.device.name, f"{1e3 * our_time:.1f}"]
@@ -88,8 +82,7 @@ def time_noise(clock: Callable[[], float]) -> None:
         ("channels and shots", {"noise": channel, "shots": 1000}, 2),
     ]:
         model, some = with_noise(vqc, **options), images[:batch].requires_grad_()
-        first = timed(partial(model, some), clock, 1)[1]
-        later = timed(lambda model=model, some=some: model(some).sum().backward(), clock, 2)[1]
+        _, first, later, _ = time_task(gradient_task(model, some, None, [some]), clock)
         print(f"| {name} | {first:.2f} | {1e3 * later / batch:.3g} |", flush=True)
 
 

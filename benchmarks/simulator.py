@@ -1,141 +1,80 @@
-"""Time the simulator beside its peers, in one run, after checking that their outputs agree.
+"""Time the simulator beside PennyLane and TensorCircuit-NG, after checking that their answers agree.
 
-Goal: a `vqc100` training step takes at most 1.1× as long as the yardstick's. The exit status says whether it does.
+Goals, over the fastest peer: 60× on the `vqc100` training step, 10× from 8 qubits and a batch of 64 up, and 1×
+everywhere. The exit status says whether they hold. Install the peers as benchmarks/requirements.txt says.
 """
 
 import argparse
-import copy
 import runpy
-import time
-from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 
-import pennylane as qml
-import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from simulators import render
+from simulators.points import PEERS, Point, all_points, problem_at, quick_points
+from simulators.results import Results
+from simulators.survey import TOLERANCE, survey
+from simulators.timing import disagreement, time_task
 
-from aeshield.classifiers.vqc import VQC
-from aeshield.defenses.qae import QAE
-
-GOAL = 1.1
-
-
-class DefaultQubit(nn.Module):
-    """The classifier as PennyLane's users write it, with torch's backpropagation."""
-
-    def __init__(self, weights: Tensor) -> None:
-        super().__init__()
-        self.weights = nn.Parameter(weights.detach().clone())
-
-    def forward(self, images: Tensor) -> Tensor:
-        wires = range(self.weights.shape[1])
-
-        @qml.qnode(qml.device("default.qubit", wires=wires), interface="torch", diff_method="backprop")
-        def circuit() -> list[object]:
-            qml.AmplitudeEmbedding(images, wires, normalize=True)
-            qml.StronglyEntanglingLayers(self.weights, wires)
-            return [qml.expval(qml.Z(wire)) for wire in wires]
-
-        return torch.stack(circuit(), 1).float()
+DOCS = Path(__file__).parents[1] / "docs"
+YARDSTICK_GOAL = 0.77  # our time over its
 
 
-def least_seconds(runs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """Take turns, so that a busy machine slows every run alike."""
-    least = dict.fromkeys(runs, float("inf"))
-    for _ in range(repeats):
-        for name, run in runs.items():
-            start = time.perf_counter()
-            run()
-            least[name] = min(least[name], time.perf_counter() - start)
-    return least
+def check_goals(results: Results) -> None:
+    ratios = {point: results.speed_up(point) for point in results.at}
+    missed = [point for point, ratio in ratios.items() if ratio and ratio < render.goal_at(point)]
+    wrong = sum(result.status == "wrong" for row in results.at.values() for result in row.values())
+    if missed or wrong:
+        raise SystemExit(f"{len(missed)} of {len(ratios)} points miss their goal, and {wrong} answers differ.")
 
 
-def training_step(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    weights = model.get_parameter("weights")
-    weights.data.neg_()  # as in training, no step sees the weights of the last, so nothing is reused
-    logits = model(images)
-    return logits, torch.autograd.grad(cross_entropy(logits, labels), weights)[0]
+def compare_with_yardstick(path: Path) -> None:
+    """Time the `vqc100` and `vqc300` training steps, in turns, beside a module that has only that circuit."""
+    import torch
+    from simulators.on_torch import training_task
 
+    from aeshield import VQC
 
-def input_gradient(model: nn.Module, images: Tensor) -> Tensor:
-    images = images.detach().requires_grad_()
-    outputs = model(images)
-    total = outputs[0].sum() + outputs[1].sum() if isinstance(model, QAE) else outputs.sum()
-    return torch.autograd.grad(total, images)[0]
-
-
-def compare_step(n_layers: int, name: str, make_peer: Callable[[Tensor], nn.Module], repeats: int) -> float:
-    """Print a row, and return our time over the peer's."""
-    ours = VQC(n_qubits=10, n_layers=n_layers, n_classes=10)
-    images, labels = torch.rand(256, 1024), torch.randint(10, (256,))
-    models = {"ours": ours, name: make_peer(ours.weights)}
-    steps = {key: partial(training_step, model, images, labels) for key, model in models.items()}
-    torch.testing.assert_close(steps["ours"](), steps[name](), rtol=0, atol=1e-5)
-    our_time, peer_time = least_seconds(steps, repeats).values()
-    ratio = our_time / peer_time
-    print(f"| vqc{n_layers} | {name} | {1e3 * our_time:.1f} | {1e3 * peer_time:.1f} | {ratio:.3g} |", flush=True)
-    return ratio
-
-
-def time_frozen(name: str, model: VQC | QAE) -> None:
-    model.requires_grad_(False)
-    model(torch.rand(4096, *model.image_shape))  # a long attack has paid for its matrix
-    for batch in (30, 1000):
-        images = torch.rand(batch, *model.image_shape)
-        torch.testing.assert_close(model(images), copy.deepcopy(model).requires_grad_()(images), rtol=0, atol=1e-5)
-        runs = {"inference": partial(model, images), "gradient": partial(input_gradient, model, images)}
-        cells = [f"{1e6 * seconds / batch:.1f}" for seconds in least_seconds(runs, 9).values()]
-        print("|", " | ".join([name, str(model.n_qubits), str(batch), *cells]), "|", flush=True)
-
-
-def time_qae_step() -> None:
-    model, images = QAE(n_qubits=10, n_layers=4), torch.rand(64, 1024)
-    optimizer = torch.optim.Adam(model.parameters(), 0.1)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        model.loss(images, images).backward()
-        optimizer.step()
-
-    print(f"\nQAE training step with Adam, batch 64: {1e3 * least_seconds({'qae': step}, 200)['qae']:.2f} ms")
-
-
-def load_yardstick(path: Path) -> Callable[[Tensor], nn.Module]:
-    yardstick = runpy.run_path(str(path))["Yardstick"]
-
-    def make(weights: Tensor) -> nn.Module:
-        model = yardstick(len(weights))
-        model.weights.data.copy_(weights.detach())
-        return model
-
-    return make
+    yardstick, ratios = runpy.run_path(str(path))["Yardstick"], []
+    print("| training step, batch 256 | ours, ms | yardstick, ms | ours / yardstick |\n|---|--:|--:|--:|")
+    for layers in (100, 300):
+        (weights,), images, labels = problem_at(Point("train", 10, layers, 256))
+        tasks = []
+        for model in (VQC(n_qubits=10, n_layers=layers, n_classes=10), yardstick(layers)):
+            model.weights.detach().copy_(torch.tensor(weights))
+            tasks.append(training_task(model, torch.tensor(images), torch.tensor(labels), [model.weights]))
+        ours, theirs = zip(*([time_task(task) for task in tasks] for _ in range(3)), strict=True)
+        if not disagreement(ours[0].answers, theirs[0].answers) <= TOLERANCE:
+            raise SystemExit("The yardstick's answers differ from ours.")
+        our_time, its_time = (min(timing.seconds for timing in timings) for timings in (ours, theirs))
+        ratios.append(our_time / its_time)
+        print(f"| vqc{layers} | {1e3 * our_time:.1f} | {1e3 * its_time:.1f} | {ratios[-1]:.2f} |")
+    if ratios[0] > YARDSTICK_GOAL:
+        raise SystemExit(f"The vqc100 step takes {ratios[0]:.2f}× the yardstick's time; the goal is {YARDSTICK_GOAL}×.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--yardstick", type=Path, help="a file that defines the module `Yardstick(n_layers)`")
-    parser.add_argument("--no-pennylane", action="store_true", help="skip default.qubit, which needs about 7 GB")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="measure seven points, and write no file without --csv")
+    mode.add_argument("--render", action="store_true", help="only write the CSV's table and plot to --figures")
+    mode.add_argument("--yardstick", type=Path, help="only compare with this file's module `Yardstick(n_layers)`")
+    parser.add_argument("--csv", type=Path, help="resume and add to this file (default: docs/results/simulators.csv)")
+    parser.add_argument("--figures", type=Path, default=DOCS / "figures", help="default: docs/figures")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all")
+    parser.add_argument("--cpu-time", action="store_true", help="count each process's CPU time, on a busy machine")
     options = parser.parse_args()
-    torch.manual_seed(0)
-
-    print(f"{torch.get_num_threads()} threads\n")
-    print("| training step, batch 256 | peer | ours, ms | peer, ms | ours / peer |\n|---|---|--:|--:|--:|")
-    ratios = []
     if options.yardstick:
-        make = load_yardstick(options.yardstick)
-        ratios = [compare_step(n_layers, "yardstick", make, repeats=25) for n_layers in (100, 300)]
-    if not options.no_pennylane:
-        compare_step(100, "default.qubit", DefaultQubit, repeats=3)
-
-    print("\n| frozen | qubits | batch | inference, µs an image | with input gradient |\n|---|--:|--:|--:|--:|")
-    for n_qubits, n_layers in ((4, 10), (10, 100), (10, 300), (14, 10)):
-        time_frozen(f"vqc{n_layers}", VQC(n_qubits=n_qubits, n_layers=n_layers, n_classes=min(n_qubits, 10)))
-    time_frozen("qae, 4 layers", QAE(n_qubits=10, n_layers=4))
-    time_qae_step()
-    if ratios and ratios[0] > GOAL:
-        raise SystemExit(f"The vqc100 step takes {ratios[0]:.2f}× the yardstick's time; the goal is {GOAL}×.")
+        compare_with_yardstick(options.yardstick)
+        return
+    results = Results(options.csv or (None if options.quick else DOCS / "results/simulators.csv"))
+    if not options.render:
+        survey(quick_points() if options.quick else all_points(), options.peers, results, cpu_time=options.cpu_time)
+        print(f"\n{render.table(results)}")
+        check_goals(results)
+    elif results.at:
+        (options.figures / "simulators.md").write_text(render.table(results))
+        render.plot(results, options.figures / "simulators.png")
+    else:
+        raise SystemExit(f"{results.path} has no results to render. Run the benchmark first.")
 
 
 if __name__ == "__main__":
