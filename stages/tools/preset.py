@@ -3,10 +3,7 @@
 import sys
 from pathlib import Path
 
-from aeshield.cli.project.presets import copy_project, prepare_preset
-from aeshield.params import overlay
-
-__all__ = ["copy_project", "overlay"]
+from aeshield.cli.project.presets import prepare_preset
 
 if __name__ == "__main__":
     try:

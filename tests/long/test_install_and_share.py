@@ -8,6 +8,8 @@ from tests.project.projects import Project
 
 pytestmark = pytest.mark.long
 
+COLUMNS = "Experiment|.*qae_plus.blind$|study2.reject.delta"
+
 
 def ran(output):
     return {name for name in re.findall(r"Running stage '(.*)'", output) if not name.startswith(".aeshield/")}
@@ -42,7 +44,10 @@ def test_a_colleague_gets_every_model_with_no_training(study, clone):
     assert not clone.run("git", "diff")
 
 
-def test_experiments_run_on_their_own_copies_of_the_code(clone):
+def test_experiments_run_on_their_own_copies_of_the_code(clone, home):
+    # DVC writes the cache's path into each copy's settings as ASCII; see docs/install.md.
+    (home / "cache").symlink_to(clone / ".dvc/cache")
+    clone.run("dvc", "cache", "dir", "--local", home / "cache")
     before = (clone / "metrics/summary.json").read_bytes()
     clone.run("dvc", "exp", "run", "--temp", "--name", "temp", "--set-param", "study2.reject.delta=-0.2")
     clone.run("dvc", "exp", "run", "--queue", "--name", "queued", "--set-param", "report.eps=0.3")
@@ -54,15 +59,11 @@ def test_experiments_run_on_their_own_copies_of_the_code(clone):
     assert (clone / "metrics/summary.json").read_bytes() == before
     for name in ("temp", "queued"):
         assert json.loads(clone.run("dvc", "metrics", "diff", "main", name, "--json"))["metrics/summary.json"]
-    table = clone.run("dvc", "exp", "show", "--only-changed", "--drop", ".*", "--keep", KEEP, "--md")
-    print(table)
+    table = clone.run("dvc", "exp", "show", "--drop", ".*", "--keep", COLUMNS, "--md")
     header, _, *rows = table.strip().splitlines()
     assert len(rows) == 4
     assert "study2.reject.delta" in header
     assert max(map(len, rows)) < 160
-
-
-KEEP = "Experiment|.*qae_plus.clean|study2.reject.delta"
 
 
 def test_stages_find_the_environment_that_is_not_activated(study, programs):
@@ -72,7 +73,7 @@ def test_stages_find_the_environment_that_is_not_activated(study, programs):
     assert ran(shell.run(programs / "dvc", "repro", "--force", "--single-item", "check")) == {"check"}
 
 
-def test_an_upgrade_from_a_git_url_reruns_what_it_changed(study, clone, source, active, home):
+def test_an_upgrade_from_a_git_url_reruns_what_it_changed(clone, source, active, home):
     clone.run("dvc", "repro")
     with (source / "stages/report.py").open("a") as script:
         script.write("# a later release\n")

@@ -1,11 +1,11 @@
 import shutil
+import socket
 import time
 
 import psutil
 import pytest
-from distributed import Client
 
-from tests.project.projects import Project, Toy
+from tests.project.projects import Project, Toy, wait_for
 
 
 def test_the_lock_is_dvcs_byte_for_byte_and_each_uses_the_others_run_cache(toy, tmp_path):
@@ -56,16 +56,14 @@ def test_a_frozen_stage_and_an_added_file_are_treated_as_dvc_treats_them(toy):
 def test_two_jobs_run_at_once_on_a_gpu_each_behind_a_private_port(toy):
     toy.hold("a", "b", "c")
     with Project(toy.folder, CUDA_VISIBLE_DEVICES="4,7").start("aeshield", "repro", "--jobs", 2) as run:
-        while len(toy.log()) < 3:
-            assert run.poll() is None
-            time.sleep(0.01)
+        wait_for(lambda: len(toy.log()) >= 3)
         time.sleep(0.3)
         assert sorted(gpu for _, _, _, gpu, _ in toy.log()[1:]) == ["4", "7"]
         ports = [one.laddr for one in psutil.Process(run.pid).net_connections() if one.status == psutil.CONN_LISTEN]
         assert {ip for ip, _ in ports} == {"127.0.0.1"}
-        for ip, port in ports:
-            with pytest.raises(OSError, match=r"Timed out|closed"):
-                Client(f"tcp://{ip}:{port}", timeout=0.2)
+        for port in ports:  # without TLS, Dask greets whoever connects
+            with socket.create_connection(port, timeout=0.2) as caller, pytest.raises(TimeoutError):
+                caller.recv(1)
         toy.release()
         assert run.wait() == 0
     toy.assert_done()

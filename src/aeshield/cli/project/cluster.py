@@ -95,6 +95,7 @@ def _local_cluster(jobs: int) -> Iterator[LocalCluster]:
         dask.config.set(settings),
         LocalCluster(
             host="127.0.0.1",
+            protocol="tls",
             security=True,  # keys made for this run, or any user of this machine could send it code
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its HTTP port opens even with no dashboard
