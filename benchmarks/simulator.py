@@ -54,7 +54,7 @@ def compare_with_yardstick(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--quick", action="store_true", help="measure seven points, and write no file without --csv")
+    mode.add_argument("--quick", action="store_true", help="measure eight points, and write no file without --csv")
     mode.add_argument("--render", action="store_true", help="only write the CSV's table and plot to --figures")
     mode.add_argument("--yardstick", type=Path, help="only compare with this file's module `Yardstick(n_layers)`")
     parser.add_argument("--csv", type=Path, help="resume and add to this file (default: docs/results/simulators.csv)")

@@ -90,6 +90,8 @@ def _pennylane(name: str, point: Point, parameters: Sequence[Tensor]) -> Callabl
         return [qml.expval(qml.Z(wire)) for wire in (wires[-1:] if point.workload == "qae" else wires[: point.classes])]
 
     def model(inputs: Tensor) -> Tensor:
+        if is_lightning and inputs.requires_grad:  # its gates for the state give NaN gradients from float32
+            inputs = inputs.double()
         means = torch.stack(circuit(inputs[0] if point.batch == 1 else inputs, *parameters), -1).view(point.batch, -1)
         return (1 + means[:, 0]) / 2 if point.workload == "qae" else means
 

@@ -66,7 +66,8 @@ def all_points() -> list[Point]:
 
 
 def quick_points() -> list[Point]:
-    return [Point("train", 4, 4, 1), *(Point(workload, 8, 10, 64) for workload in WORKLOADS), Point("train", *_VQC100)]
+    smallest = [Point(workload, *_CORNERS[0]) for workload in ("train", "attack")]
+    return [*smallest, *(Point(workload, 8, 10, 64) for workload in WORKLOADS), Point("train", *_VQC100)]
 
 
 def problem_at(point: Point) -> Problem:

@@ -39,7 +39,7 @@ def survey(points: Sequence[Point], peers: Sequence[str], results: Results, *, c
 
 
 def _refuse_if_known(point: Point, simulator: str, results: Results) -> None:
-    """Raise `Stopped` if the smaller points tell enough. Estimates allow nothing for more qubits."""
+    """Raise `Stopped` if the smaller points tell enough."""
     smaller = {
         other: row[simulator] for other, row in results.at.items() if other.is_within(point) and simulator in row
     }
@@ -50,18 +50,26 @@ def _refuse_if_known(point: Point, simulator: str, results: Results) -> None:
     if simulator == OURS or not timed:
         return
 
-    def estimate(other: Point, result: Result) -> float:
-        one_by_one = simulator == "lightning.qubit"  # the others share the cost of a gate among the batch
-        return result.seconds * point.layers / other.layers * (point.batch / other.batch if one_by_one else 1)
-
     # The deepest such points only: scaling up a shallow one would multiply its fixed costs too.
     depth = max(other.layers for other, _ in timed)
-    seconds, source = max((estimate(other, result), other) for other, result in timed if other.layers == depth)
+    seconds, source = max(
+        (result.seconds * _growth(simulator, other, point), other) for other, result in timed if other.layers == depth
+    )
     reason, best = f"about {seconds:.0f} s, from {_size(source)}", results.fastest_peer(point)
     if seconds > MOST_SECONDS:
         raise Stopped("predicted skip", reason)
     if best and seconds > max(_WORTH_SECONDS, _FAR_SLOWER * best[1].seconds):
         raise Stopped("not run", f"{reason}: {seconds / best[1].seconds:.0f}× {best[0]}")
+
+
+def _growth(simulator: str, small: Point, large: Point) -> float:
+    """Estimate how many times longer a call takes, from its number of gates alone: wider states count for nothing."""
+    gates = large.layers / small.layers
+    if simulator != "lightning.qubit":
+        return gates
+    if large.workload == "attack":  # it differentiates the first state as a circuit, with gates for every amplitude
+        gates = max(1, 2 ** (large.qubits - small.qubits - 1))
+    return gates * large.batch / small.batch  # it runs the images one by one
 
 
 def _size(point: Point) -> str:

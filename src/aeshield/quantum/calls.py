@@ -17,7 +17,7 @@ from aeshield.quantum.plan import Layout, Plan
 from aeshield.quantum.simd import LANES
 from aeshield.quantum.threads import run_jobs
 
-_WORK_FOR_A_THREAD = 2**14  # amplitudes × layers × tiles: less is done before another thread could start
+_WORK_FOR_A_THREAD = 10_000  # amplitudes × layers × tiles: less is done before another thread could start
 
 NO_TABLE, _NO_STATES = np.empty((0, 0), np.float32), np.empty((0, 0, 0), np.float32)
 
