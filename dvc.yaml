@@ -329,9 +329,12 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/building.py
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/adaptive.attacks
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp_dae_output.safetensors
@@ -434,9 +437,12 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/building.py
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/adaptive.attacks
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
     params: [threads, device, adaptive]
     outs:
@@ -634,9 +640,12 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/building.py
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/adaptive.attacks
       - data/checked/study2.controls
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
     params: [threads, device, backend, adaptive, study2.controls]
@@ -662,9 +671,12 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/building.py
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/adaptive.attacks
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_${item.purifier}.safetensors
     params: [threads, device, backend, adaptive]
     outs:
@@ -688,9 +700,12 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/building.py
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/adaptive.attacks
       - data/models/${item.dataset}/${item.seed}/${item.classifier}_qae_plus.safetensors
     params: [threads, device, backend, adaptive]
     outs:
@@ -714,7 +729,9 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/building.py
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - src/aeshield/certificates
       - data/datasets/${item.dataset}.safetensors
@@ -768,9 +785,12 @@ stages:
       - src/aeshield/quantum
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/adaptive.attacks
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
     params: [threads, device, backend, adaptive]
     outs:
@@ -822,9 +842,12 @@ stages:
       - src/aeshield/quantum
       - src/aeshield/attacks
       - src/aeshield/evaluation
+      - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
+      - src/aeshield/studies/noise.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
+      - data/checked/adaptive.attacks
       - data/models/${item.dataset}/${item.seed}/${item.inner}_${item.name}.safetensors
     params: [threads, device, backend, adaptive]
     outs:

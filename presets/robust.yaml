@@ -41,3 +41,11 @@ models:
       adversary: {eps: 0.3, steps: 4, step_fraction: 0.6}
     by_dataset:
       fashion_mnist: {encoder: {contrast: 0}, train: {epochs: 15, adversary: {eps: 0.11, steps: 3}}}
+  vqc_tuned:
+    kind: vqc
+    size: 16
+    n_layers: 1200
+    logit_scale: 70
+    train: {epochs: 20, batch_size: 256, lr: 0.0012, schedule: one_cycle, jitter: 0.05}
+    by_dataset:
+      fashion_mnist: {size: 32, n_layers: 300, logit_scale: 100, train: {epochs: 14, lr: 0.006, jitter: 0}}

@@ -9,12 +9,11 @@ from stages.common.run import Run, run_seeded_stage
 
 
 def main(run: Run, classifier: str, *names: str) -> None:
-    settings = run.params.adaptive
     defenses = load_defenses(run, classifier, names)
-    sample = run.split("test", defenses[names[0]].image_shape)[: settings.n_images]
+    test = run.split("test", defenses[names[0]].image_shape)
     records = Records(dataset=run.dataset, seed=run.seed, classifier=classifier)
     for name, model in tqdm(defenses.items(), desc="strong suite", unit="defense"):
-        score_informed(records, name, model, sample, settings.eps, norm="linf", seed=run.seed, draws=settings.draws)
+        score_informed(records, name, model, test, run.params.adaptive, seed=run.seed)
     records.write(run.scores("adaptive", f"{classifier}_{names[0]}"))
 
 

@@ -6,13 +6,12 @@ from stages.common.run import Run, run_seeded_stage
 
 
 def main(run: Run, name: str) -> None:
-    settings, (classifier, defense) = run.params.adaptive, run.params.systems[name]
+    classifier, defense = run.params.systems[name]
     model = run.load(name)
     test = run.split("test", model.image_shape)
     records = Records(dataset=run.dataset, seed=run.seed, classifier=classifier)
     score_unattacked(records, defense, model, test)
-    sample = test[: settings.n_images]
-    score_informed(records, defense, model, sample, settings.eps, norm="linf", seed=run.seed, draws=settings.draws)
+    score_informed(records, defense, model, test, run.params.adaptive, seed=run.seed)
     records.write(run.scores("alone", name))
 
 

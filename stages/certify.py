@@ -15,8 +15,8 @@ def main(run: Run, classifier: str) -> None:
     model = run.load(classifier)
     test = run.split("test", model.image_shape)[: max(sample.n_images for sample in samples.values())]
     records = Records(dataset=run.dataset, seed=run.seed, classifier=classifier)
-    attacked, draws = test[: samples["l2"].n_images], run.params.adaptive.draws
-    score_informed(records, "none", model, attacked, samples["l2"].eps, norm="l2", seed=run.seed, draws=draws)
+    in_l2 = run.params.adaptive.model_copy(update=dict(run.params.certificates, attacks={}))
+    score_informed(records, "none", model, test, in_l2, norm="l2", seed=run.seed)
     try:
         certificate = certify(model.cpu(), test.images.cpu(), test.labels.cpu())
     except (TypeError, ValueError) as refusal:

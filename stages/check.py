@@ -16,6 +16,7 @@ def main(params: Params) -> None:
     for name in params.datasets:
         sample = read_split(paths.dataset(name), "validation")[:_SAMPLE_SIZE]
         check_recipes(params, name, sample, len(read_classes(paths.dataset(name))))
+    own.refuse_strays()
     shutil.rmtree(paths.CHECKED, ignore_errors=True)
     paths.CHECKED.mkdir()
     for key, text in versions.items():

@@ -6,11 +6,12 @@ from aeshield.datasets.load import load_dataset
 from aeshield.datasets.store import write_dataset
 from aeshield.params import Params
 from stages.common import paths
-from stages.common.runner import run_stage
+from stages.common.runner import run_stage, watch
 
 
 def main(params: Params, name: str) -> None:
     entry = params.datasets[name]
+    watch(entry.path)
     choices = entry.model_dump(exclude_none=True)
     if Path(entry.path).parent == paths.RAW and (source := params.sources.get(Path(entry.path).name)):
         # Study 2 draws its validation images from the test set, at random.

@@ -14,7 +14,6 @@ from .core.budget import Budget as Budget
 from .core.checkpoint import load as load
 from .core.checkpoint import save as save
 from .core.outcome import Outcome as Outcome
-from .core.own import Own as Own
 from .core.runtime import set_backend as set_backend
 from .core.verdict import Verdict as Verdict
 from .datasets.load import load_dataset as load_dataset
@@ -24,6 +23,7 @@ from .defenses.qae import QAE as QAE
 from .evaluation import Logits as Logits
 from .evaluation import adapt as adapt
 from .evaluation import evaluate as evaluate
+from .evaluation.own import Own as Own
 from .quantum.convert import from_pennylane as from_pennylane
 from .quantum.export import to_qasm as to_qasm
 from .quantum.export import to_qnode as to_qnode

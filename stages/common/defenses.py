@@ -24,6 +24,6 @@ def _controls(run: Run, classifier: Model) -> dict[str, Model]:
     controls: dict[str, Model] = {}
     for name, recipe in run.params.study2.controls.items():
         with seeded(run.seed, name):
-            front = make_model(recipe, classifier.image_shape, len(run.classes), version=run.version(recipe))
+            front = make_model(recipe, classifier.image_shape, None, version=run.version(recipe))
         controls[name] = Defense(front=front, classifier=classifier).to(run.device).eval().requires_grad_(False)
     return controls

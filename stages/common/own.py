@@ -10,6 +10,8 @@ from pathlib import Path
 from aeshield.params import Params, params_for
 from stages.common import paths
 
+_SHARING_A_FILE = ("study2.controls", "adaptive.attacks")
+
 sys.path.insert(0, str(paths.OWN.resolve()))
 
 
@@ -24,9 +26,10 @@ def code_version(target: str | None) -> str:
         modules[Path(file.relative_to(paths.OWN).parts[0]).stem].append(file)
     if top not in modules:
         spec = find_spec(top)
-        if spec is None or not spec.origin or Path(spec.origin).parent == Path.cwd():
+        places = [Path(place) for place in spec.submodule_search_locations or [str(spec.origin)]] if spec else []
+        if not places or any(map(_is_stray, places)):
             raise ValueError(f"The target {target} needs {paths.OWN / top}.py. Only there are its edits noticed.")
-        return _hash([Path(spec.origin)])  # an installed package
+        return _hash([file for place in places for file in (place, *sorted(place.rglob("*.py"))) if file.is_file()])
     used = [top]
     for name in used:
         words = {word.decode() for file in modules[name] for word in re.findall(rb"\w+", file.read_bytes())}
@@ -37,11 +40,14 @@ def code_version(target: str | None) -> str:
 
 def versions(params: Params) -> dict[str, str]:
     """Return the text of each file in `data/checked`. It never changes for a recipe of one of our kinds."""
-    found: dict[str, set[str]] = {"study2.controls": set()}
+    found: dict[str, set[str]] = {section: set() for section in _SHARING_A_FILE}
     for dataset in params.datasets:
         for key, recipe in params_for(params, dataset).recipes.items():
-            shared = "study2.controls" if key.startswith("study2.controls.") else key
+            shared = next((section for section in _SHARING_A_FILE if key.startswith(f"{section}.")), key)
             found.setdefault(shared, set()).update({code_version(recipe.target)} - {""})
+            for option in recipe.options.values() if recipe.target else ():
+                if isinstance(option, str) and Path(option).is_file() and not _is_in(Path(option), paths.OWN):
+                    raise ValueError(f"{key} reads {option}. Move it to {paths.OWN}/, where its edits are noticed.")
     return {key: " ".join(["valid", *sorted(hashes)]) + "\n" for key, hashes in found.items()}
 
 
@@ -52,6 +58,29 @@ def refuse_edits(at_start: dict[str, str]) -> None:
             checked = any(version in file.read_text() for file in paths.CHECKED.glob("*"))
             if not checked or code_version(target) != version:
                 raise ValueError(f"The code of {target} changed during this run. Run `dvc repro` again.")
+
+
+def refuse_strays() -> None:
+    """Fail if users' code has imported a file of the project that no stage lists."""
+    for module in list(sys.modules.values()):
+        if (
+            isinstance(file := vars(module).get("__file__") if module else None, str)
+            and Path(file).is_absolute()
+            and _is_stray(Path(file))
+        ):
+            raise ValueError(
+                f"Your code imports {Path(file).name}. Move it to {paths.OWN}/, where its edits are noticed."
+            )
+
+
+def _is_stray(path: Path) -> bool:
+    return _is_in(path, Path()) and not any(
+        _is_in(path, Path(home)) for home in (paths.OWN, "src", "stages", sys.prefix, sys.base_prefix)
+    )
+
+
+def _is_in(path: Path, folder: Path) -> bool:
+    return path.absolute().is_relative_to(folder.absolute())
 
 
 def _hash(files: list[Path]) -> str:

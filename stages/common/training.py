@@ -15,16 +15,16 @@ from aeshield.core.model import Model
 from aeshield.params import Recipe, Training
 from aeshield.studies.building import make_model
 from aeshield.training import fit_best
+from aeshield.training.loop import WATCHED_IMAGES
 from stages.common import paths
 from stages.common.run import Run
-
-_WATCHED_IMAGES = 2000
 
 
 def train(run: Run, name: str, recipe: Recipe, inputs: Tensor, targets: Tensor) -> Model:
     """Build the recipe's model for these inputs, and train it."""
     _, channels, height, width = inputs.shape
-    make = partial(make_model, recipe, (channels, height, width), len(run.classes), version=run.version(recipe))
+    n_classes = None if targets.is_floating_point() else len(run.classes)
+    make = partial(make_model, recipe, (channels, height, width), n_classes, version=run.version(recipe))
     return train_from(make, run, name, recipe.train, inputs, targets)
 
 
@@ -44,7 +44,7 @@ def train_from(
         from aeshield.training.adversary import Adversary  # other training does not depend on the attacks
 
         _, channels, height, width = inputs.shape
-        watched = run.split("validation", (channels, height, width))[:_WATCHED_IMAGES]
+        watched = run.split("validation", (channels, height, width))[:WATCHED_IMAGES]
         settings |= {"adversary": Adversary(**settings["adversary"]), "validation": (watched.images, watched.labels)}
     folder = paths.RESUME / run.dataset / str(run.seed) / name
     resume = folder / _fingerprint(run)

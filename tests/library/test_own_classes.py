@@ -47,3 +47,31 @@ def test_what_a_file_names_is_never_imported(saved, tmp_path, monkeypatch, own):
 def test_a_plain_module_is_told_how_to_be_saved(tmp_path):
     with pytest.raises(ValueError, match=r"aeshield\.Own"):
         aeshield.save(Net(2), tmp_path / "net")
+
+
+def one_probability():
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, 1), torch.nn.Sigmoid())
+
+
+def test_a_class_that_breaks_the_contract_works_inside_a_saved_defense(tmp_path):
+    model, images = aeshield.Own(one_probability, image_shape=(1, 2, 2), n_classes=2), torch.rand(20, 1, 2, 2)
+    aeshield.save(aeshield.calibrate(model, images), tmp_path / "net")
+    logits = aeshield.load(tmp_path / "net", own=[one_probability])(images).logits
+    torch.testing.assert_close(logits.softmax(1)[:, 1], model.inner(images)[:, 0])
+
+
+def test_a_random_array_that_would_not_be_saved_is_refused():
+    def random_features():
+        model = Net(2)
+        model.projection = torch.randn(4, 4)
+        return model
+
+    with pytest.raises(ValueError, match=r"projection.*register_buffer"):
+        aeshield.Own(random_features, image_shape=(1, 2, 2), n_classes=2)
+
+
+def test_a_defense_has_the_names_and_preprocessing_of_its_classifier(saved):
+    model = aeshield.load(saved[1], own=[Net])
+    model.classes = ["3", "8", "9"]
+    defense = aeshield.Defense(front=aeshield.QAE(n_qubits=2, n_layers=1), classifier=model)
+    assert (defense.classes, defense.preprocessing) == (["3", "8", "9"], {"a": 1})

@@ -183,3 +183,37 @@ def test_the_equilibrium_of_a_game_with_a_closed_form():
     mix = equilibrium(np.array([[0.9, 0.1, 1], [0.3, 0.5, 1], [0.2, 0, 1]]))
     assert mix.value == pytest.approx(0.42)
     assert [*mix.defenders, *mix.attackers] == pytest.approx([0.2, 0.8, 0, 0.4, 0.6, 0])
+
+
+def test_arrays_float_labels_and_a_last_batch_of_one_train_as_tensors_do(brittle):
+    images, labels = brittle[0][:129], brittle[1][:129]
+    first, second = (nn.Sequential(linear(21), nn.BatchNorm1d(2)) for _ in range(2))
+    fit(first, images, labels, epochs=2, batch_size=64)
+    fit(second, images.double().numpy(), labels.float().numpy()[:, None], epochs=2, batch_size=64)
+    torch.testing.assert_close(first.state_dict(), second.state_dict())
+    assert first[1].num_batches_tracked == 4
+
+
+def test_an_empty_validation_set_is_refused(brittle):
+    with pytest.raises(ValueError, match="validation_fraction"):
+        fit(linear(21), *brittle, epochs=1, validation=(brittle[0][:0], brittle[1][:0]))
+
+
+def test_a_frozen_part_keeps_its_statistics(brittle):
+    model = nn.Sequential(linear(21), nn.BatchNorm1d(2).requires_grad_(False))
+    fit(model, *brittle, epochs=1)
+    assert not model[1].running_mean.any()
+
+
+def test_further_training_keeps_a_trained_subspace_even_of_two_features():
+    torch.manual_seed(0)
+    images, head = torch.rand(200, 1, 1, 2), {"kind": "vqc", "n_layers": 2, "logit_scale": 10}
+    model, labels = (
+        Hidden(image_shape=(1, 1, 2), n_classes=2, encoder={"kind": "subspace"}, head=head),
+        images.flatten(1).argmax(1),
+    )
+    fit(model, images, labels, epochs=30, lr=0.1)
+    before = model(images)
+    fit(model, images[:20], labels[:20], epochs=0)
+    assert torch.equal(model(images), before)
+    assert (before.argmax(1) == labels).float().mean() > 0.9

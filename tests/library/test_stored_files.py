@@ -47,3 +47,12 @@ def test_a_newer_format_is_refused(read, tmp_path):
     safetensors.torch.save_file({"test.labels": torch.ones(1)}, path, {"aeshield": json.dumps({"format": FORMAT + 1})})
     with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
         read(path)
+
+
+def test_a_flipped_bit_is_refused_wherever_it_changes_an_answer(tmp_path):
+    whole, path = (STORED / "models/qae_reject.safetensors").read_bytes(), tmp_path / "damaged.safetensors"
+    places = [*range(0, len(whole), 7), whole.index(b"threshold") + 14]
+    for place in places:
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="damaged.safetensors"):  # noqa: RUF043
+            aeshield.load(path)

@@ -392,14 +392,18 @@ def test_own_data_and_code_join_as_the_docs_say_and_rerun_when_edited(project, t
     table = load_digits(as_frame=True).frame
     table.to_csv(copy.folder / "digits.csv", index=False)
     scored = ["adaptive_model@digits-0-my_net", "adaptive_around@digits-0-my_net-cautious"]
-    targets = " ".join([*scored, "defend_around@digits-0-my_net-median", "attack@mnist-0-vqc100-darken"])
+    targets = " ".join([*scored, "defend_around@digits-0-my_net-median"])
     copy.repro(targets)
     rows = json.loads((copy.folder / "data/scores/digits/0/alone/my_net_cautious.json").read_text())["results"]
     assert rows[0]["correct_accepted"] > 0.8 * 360
     assert rows[0]["correct_rejected"] > 0
+    assert {row["attack"] for row in rows} == {"none", "strong", "darken"}
 
     with (copy.folder / "own/my_attacks.py").open("a") as file:
         file.write("# an edit\n")
-    assert copy.repro(targets)[0] == {"check", "attack@mnist-0-vqc100-darken"}
+    assert copy.repro(targets)[0] == {"check", *scored}
+    (copy.folder / "helper.py").touch()
+    (copy.folder / "own/my_attacks.py").write_text("import helper\ndef darken(model, images, labels, budget): ...")
+    assert "helper.py. Move it to own/" in copy.run("python -m stages.check", fails=True)
     table[:1000].to_csv(copy.folder / "digits.csv", index=False)
     assert set(json.loads(copy.run("dvc status --json prepare"))) == {"prepare@digits"}

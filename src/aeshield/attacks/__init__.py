@@ -1,6 +1,8 @@
 """Attacks: each maximises a per-image objective inside a budget, and knows nothing of models."""
 
 from collections.abc import Mapping
+from functools import partial
+from inspect import isclass
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,6 +14,7 @@ from aeshield.attacks.fgsm import FGSM
 from aeshield.attacks.pgd import PGD, MomentumPGD
 from aeshield.attacks.random_noise import RandomNoise
 from aeshield.attacks.square import Square
+from aeshield.core.own import resolve
 
 __all__ = [
     "APGD",
@@ -25,6 +28,7 @@ __all__ = [
     "Search",
     "Square",
     "build_attack",
+    "build_own_attack",
 ]
 
 KINDS: dict[str, type[Attack]] = {
@@ -48,3 +52,11 @@ def build_attack(kind: str, options: Mapping[str, Any] | None = None) -> Attack:
         faults = "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
         known = ", ".join(vars(KINDS[kind]()))
         raise ValueError(f"Wrong options for attack {kind!r} ({faults}). It takes {known}.") from None
+
+
+def build_own_attack(name: str, options: Mapping[str, Any]) -> Any:
+    """Make the attack at `module:name`: a class with these options, a function that also gets them, or an object."""
+    target = resolve(name)
+    if isclass(target) and not hasattr(target, "generate"):  # ART's are built later, on the model that they attack
+        return target(**options)
+    return partial(target, **options) if options else target

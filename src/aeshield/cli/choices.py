@@ -25,6 +25,7 @@ class DataChoice:
     split_seed: int
     label: str | None
     bounds: str | None
+    encoding: str | None
 
 
 @dataclass(frozen=True)

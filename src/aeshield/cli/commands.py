@@ -42,6 +42,7 @@ Classes = Annotated[str | None, Option(metavar="LIST", help="The name of each lo
 TestFraction = Annotated[float, Option(metavar="SHARE", help="The share to test on, if DATA has no test set.")]
 SplitSeed = Annotated[int, Option(min=0, metavar="N", help="Seeds the choice and order of the images.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The label column of a CSV file.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="A CSV file's, if not UTF-8, such as cp1252.")]
 Bounds = Annotated[str | None, Option(metavar="LOW,HIGH", help="The raw values that become 0 and 1.")]
 
 
@@ -79,6 +80,7 @@ def evaluate(
     split_seed: SplitSeed = 0,
     label: Label = None,
     bounds: Bounds = None,
+    encoding: Encoding = None,
 ) -> None:
     """Attack a model on a dataset, and count what it still gets right."""
     threat = AttackChoice(attack, attack_option or (), budgets(eps or ["0.1"]), norm.value, source, draws, seed)
@@ -86,7 +88,7 @@ def evaluate(
     from aeshield.cli.evaluate import run
 
     chosen = ModelChoice(model, own or (), model_options or (), weights, shape, classes)
-    sample = DataChoice(data, n_images, test_fraction, split_seed, label, bounds)
+    sample = DataChoice(data, n_images, test_fraction, split_seed, label, bounds, encoding)
     run(chosen, sample, threat, name=name, as_json=as_json, out=out)
 
 
@@ -101,11 +103,17 @@ def predict(
     weights: Weights = None,
     shape: Shape = None,
     classes: Classes = None,
+    encoding: Encoding = None,
 ) -> None:
     """Give each input's label and confidence, and accept or reject it."""
     from aeshield.cli.predict import run
 
-    run(ModelChoice(model, own or (), model_options or (), weights, shape, classes), files, as_json=as_json)
+    run(
+        ModelChoice(model, own or (), model_options or (), weights, shape, classes),
+        files,
+        as_json=as_json,
+        encoding=encoding,
+    )
 
 
 def certify(
@@ -124,6 +132,7 @@ def certify(
     split_seed: SplitSeed = 0,
     label: Label = None,
     bounds: Bounds = None,
+    encoding: Encoding = None,
 ) -> None:
     """Prove how many of a VQC's answers no attack can change."""
     sizes = budgets(eps or ["0.1"])
@@ -131,7 +140,13 @@ def certify(
     from aeshield.cli.certify import run
 
     chosen = ModelChoice(model, own or (), model_options or (), weights, shape, classes)
-    run(chosen, DataChoice(data, n_images, test_fraction, split_seed, label, bounds), sizes, as_json=as_json, out=out)
+    run(
+        chosen,
+        DataChoice(data, n_images, test_fraction, split_seed, label, bounds, encoding),
+        sizes,
+        as_json=as_json,
+        out=out,
+    )
 
 
 def report(

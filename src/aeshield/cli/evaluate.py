@@ -1,7 +1,6 @@
 """`aeshield evaluate`: attack a model on a dataset, and give one row of counts for each budget."""
 
 import base64
-import inspect
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from aeshield.attacks import build_attack
+from aeshield.attacks import build_attack, build_own_attack
 from aeshield.cli.choices import AttackChoice, DataChoice, ModelChoice
 from aeshield.cli.errors import warn
 from aeshield.cli.options import keywords
@@ -20,7 +19,6 @@ from aeshield.cli.subjects import Subject, open_data, open_model
 from aeshield.cli.terminal import aside, print_json, print_table
 from aeshield.core.budget import Norm
 from aeshield.core.outcome import Outcome
-from aeshield.core.own import resolve
 from aeshield.core.verdict import NO_CLASS
 from aeshield.evaluation import evaluate
 
@@ -76,8 +74,7 @@ def run(
 
 def _open_attack(name: str, options: dict[str, Any]) -> Any:
     if ":" in name:
-        target = resolve(name)
-        return target(**options) if options or inspect.isclass(target) else target
+        return build_own_attack(name, options)
     if name != "strong":
         return build_attack(name, options)
     if options:

@@ -16,13 +16,13 @@ from aeshield.datasets.inputs import read_inputs
 _BATCH_SIZE = 2000
 
 
-def run(choice: ModelChoice, files: Sequence[Path], *, as_json: bool) -> None:
+def run(choice: ModelChoice, files: Sequence[Path], *, as_json: bool, encoding: str | None) -> None:
     with aside():
         subject = open_model(choice)
         if not subject.image_shape:
             raise ValueError(f"{choice.name} has no image_shape. Say what it takes, as in --shape 1,28,28.")
         with clock("reading"):
-            images, inputs = read_inputs(files, subject.image_shape, subject.preprocessing)
+            images, inputs = read_inputs(files, subject.image_shape, subject.preprocessing, encoding=encoding)
         batches = [subject.judge(batch) for batch in progress(images.split(_BATCH_SIZE), unit="batch")]
     verdict = Verdict(*map(torch.cat, zip(*batches, strict=True)))
     answers = _answers(inputs, verdict, subject.class_names(verdict.logits.shape[1]))

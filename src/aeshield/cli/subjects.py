@@ -73,7 +73,11 @@ def open_data(choice: DataChoice, subject: Subject) -> tuple[Subject, Split]:
     """Return the test images, read as the model's own were. A model with no class names gets the data's."""
     bounds = numbers(choice.bounds, float, 2, "--bounds takes low,high") if choice.bounds else None
     options: dict[str, Any] = dict(
-        label=choice.label, bounds=bounds, test_fraction=choice.test_fraction, split_seed=choice.split_seed
+        label=choice.label,
+        bounds=bounds,
+        encoding=choice.encoding,
+        test_fraction=choice.test_fraction,
+        split_seed=choice.split_seed,
     )
     if subject.image_shape:
         dataset = load_for_model(choice.path, subject.image_shape, subject.preprocessing, subject.classes, **options)

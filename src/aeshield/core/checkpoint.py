@@ -1,5 +1,6 @@
 """Save and load a classifier or a whole defense. A file holds numbers and JSON, and never code."""
 
+import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 
 from aeshield.core.files import read_tensors, write_tensors
 from aeshield.core.model import Model, model_class
-from aeshield.core.own import Own, Target, name_of
+from aeshield.core.own import Target, name_of
 
 
 def save(
@@ -60,7 +61,8 @@ def _rebuild(description: dict[str, Any], own: list[Target]) -> Model:
     keywords = description["options"] | {name: _rebuild(part, own) for name, part in description["parts"].items()}
     if description["kind"] != "own":
         return model_class(description["kind"])(**keywords)
-    return Own(_passed_by_caller(keywords.pop("target"), own), **keywords)
+    target = _passed_by_caller(keywords.pop("target"), own)
+    return importlib.import_module("aeshield.evaluation.own").Own(target, **keywords)
 
 
 def _passed_by_caller(wanted: str, own: list[Target]) -> Target:

@@ -1,11 +1,13 @@
 """The one format of every stored model, dataset and adversarial set: safetensors with a JSON header."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -16,10 +18,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
     """Write a file whole or not at all. The same contents give the same bytes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    header = {"format": FORMAT, **header, "checksums": {name: _checksum(tensor) for name, tensor in stored.items()}}
     # One key, because safetensors writes several in an order that changes from run to run.
-    metadata = {"aeshield": json.dumps({"format": FORMAT, **header}, sort_keys=True)}
+    metadata = {"aeshield": json.dumps(header | {"header_checksum": _header_checksum(header)}, sort_keys=True)}
     try:
-        safetensors.torch.save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, partial, metadata)
+        safetensors.torch.save_file(stored, partial, metadata)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -31,12 +35,25 @@ def read_tensors(path: str | Path, *, prefix: str = "") -> tuple[dict[str, Tenso
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             names = [name for name in file.offset_keys() if name.startswith(prefix)]
-            tensors = {name.removeprefix(prefix): file.get_tensor(name) for name in names}
-    except SafetensorError as error:
+            tensors = {name: file.get_tensor(name) for name in names}
+        header = json.loads(metadata.get("aeshield", "{}"))
+    except (SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged, or is no safetensors file: {error}") from None
-    if "aeshield" not in metadata:
+    if "format" not in header:
         raise ValueError(f"{path} was not written by aeshield.")
-    header = json.loads(metadata["aeshield"])
     if header["format"] > FORMAT:
         raise ValueError(f"{path} has format {header['format']}, and this aeshield reads up to {FORMAT}. Upgrade it.")
-    return tensors, header
+    # DVC trusts its cache, so a flipped bit there would otherwise become a wrong figure.
+    is_whole = header.pop("header_checksum", None) == (_header_checksum(header) if "checksums" in header else None)
+    checksums = header.pop("checksums", None)
+    if not is_whole or (checksums and any(checksums.get(name) != _checksum(t) for name, t in tensors.items())):
+        raise ValueError(f"{path} is damaged: its content does not match its checksums. Delete it, and make it again.")
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}, header
+
+
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data) if tensor.numel() else 0
+
+
+def _header_checksum(header: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(json.loads(json.dumps(header)), sort_keys=True).encode())

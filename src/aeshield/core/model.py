@@ -21,8 +21,9 @@ class Model(nn.Module):
         """Keep the constructor's keywords: JSON values, or other models."""
         super().__init__()
         self.config = config
-        self.classes: Sequence[str] | None = None  # the name of each logit, where it is known
-        self.preprocessing: Mapping[str, Any] | None = None  # how its dataset made images of raw inputs
+        # Where they are known: the name of each logit, and how the dataset made images of raw inputs.
+        self.classes: Sequence[str] | None = _from_parts(config, "classes")
+        self.preprocessing: Mapping[str, Any] | None = _from_parts(config, "preprocessing")
 
     @property
     def kind(self) -> str:
@@ -52,11 +53,17 @@ class Model(nn.Module):
         return plain_loss(self, inputs, targets)
 
 
+def _from_parts(config: Mapping[str, Any], name: str) -> Any:
+    """A composition has what its last part knows, and that is its classifier."""
+    parts = [part for part in config.values() if isinstance(part, Model)]
+    return next((known for part in reversed(parts) if (known := getattr(part, name))), None)
+
+
 def plain_loss(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
     """Return the cross-entropy for class indices, and the mean squared error for images."""
     output = model(inputs)
     output = output[0] if isinstance(output, tuple) else output  # beside a slack or a fidelity
-    return mse_loss(output, targets) if targets.is_floating_point() else cross_entropy(output, targets.long())
+    return mse_loss(output, targets) if targets.is_floating_point() else cross_entropy(output, targets)
 
 
 def model_class(kind: str) -> type[Model]:

@@ -23,7 +23,9 @@ class Subspace(Model):
     def __init__(self, *, image_shape: Shape, n_latent: PositiveInt = 5, pace: PositiveFloat = 0.1) -> None:
         super().__init__(image_shape=image_shape, n_latent=n_latent, pace=pace)
         check_width(math.prod(image_shape))
-        self.n_qubits, _ = fit_register(None, image_shape)
+        if math.prod(image_shape) < 2:
+            raise ValueError("A quantum encoder sees only an input's direction, so it needs two features or more.")
+        self.n_qubits = max(fit_register(None, image_shape)[0], 2)
         self.n_trash, self.pace = max(self.n_qubits - n_latent, 1), pace
         # The basis does not depend on the rows' lengths, so Adam's steps turn longer rows more slowly.
         self.rows = nn.Parameter(torch.eye(2 ** (self.n_qubits - self.n_trash), math.prod(image_shape)) / pace)
@@ -36,7 +38,8 @@ class Subspace(Model):
 
     @torch.no_grad()
     def prepare(self, inputs: Tensor) -> None:
-        self.rows.copy_(principal_directions(map(self._states, inputs.split(4096)), len(self.rows)) / self.pace)
+        if torch.equal(self.rows, torch.eye(*self.rows.shape).to(self.rows) / self.pace):  # further training goes on
+            self.rows.copy_(principal_directions(map(self._states, inputs.split(4096)), len(self.rows)) / self.pace)
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to their latent states (batch, 2**latent qubits), which the head normalises."""

@@ -2,13 +2,14 @@
 
 from aeshield.params.reading import describe_faults, load_params, params_for
 from aeshield.params.recipes import AttackRecipe, Kind, Labels, Recipe, Training
-from aeshield.params.sections import Game, NoiseSweep, Report, Study2
+from aeshield.params.sections import Adaptive, Game, NoiseSweep, Report, Study2
 from aeshield.params.trees import overlay, read_yaml
 from aeshield.params.whole import STUDY1_DEFENSES, STUDY1_TARGET, Params, file_name
 
 __all__ = [
     "STUDY1_DEFENSES",
     "STUDY1_TARGET",
+    "Adaptive",
     "AttackRecipe",
     "Game",
     "Kind",

@@ -23,7 +23,7 @@ class DatasetEntry(Section):
     background: Share | None = None
     bounds: Annotated[list[float | list[float]], Field(min_length=2, max_length=2)] | None = None
     shape: Annotated[list[Count], Field(min_length=2, max_length=3)] | None = None
-    classes: Annotated[Distinct[Index | str], Field(min_length=2)] | None = None
+    classes: Annotated[Distinct[int | str], Field(min_length=2)] | None = None
     size: Annotated[int, Field(ge=2)] | Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     n_train: Count | None = None
     n_test: Count | None = None
@@ -89,6 +89,7 @@ class Sample(Section):
 
 class Adaptive(Sample):
     draws: Count = 10
+    attacks: dict[Name, Kind] = Field(default_factory=dict)
 
 
 class Defenses(Section):

@@ -137,7 +137,12 @@ class Params(Section):
         models += [f"{classifier}_{defense}" for classifier in study2.classifiers for defense in defenses]
         models += [file_name(*system) for system in self._defended_systems()]
         taken = ["mixed", "strong", "transfer", "none"]
-        for names in (models, [*self.study1.attacks, *taken], [*study2.attacks, *taken]):
+        for names in (
+            models,
+            [*self.study1.attacks, *taken],
+            [*study2.attacks, *taken],
+            [*self.adaptive.attacks, *taken],
+        ):
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise ValueError(f"the name {repeated[0]} is already taken. Choose another")
         return self

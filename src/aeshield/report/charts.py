@@ -63,7 +63,7 @@ def charts(rates: pd.DataFrame, tables: dict[str, pd.DataFrame], settings: Repor
 
 
 def _robust(rates: pd.DataFrame) -> Chart:
-    rows = rates[(rates.study == 0) & (rates.threat == "adaptive")]
+    rows = rates[(rates.study == 0) & (rates.attack == "strong")]
     rows = rows.assign(row=rows.dataset, line=system_names(rows))
     rows = rows.melt(["row", "line", "x", "total"], ["accuracy", "fooled"], "column")
     rows["column"] = rows.column.map({"accuracy": "correct and accepted", "fooled": "wrong and accepted"})
@@ -91,7 +91,7 @@ def _certified(rates: pd.DataFrame, certified: pd.DataFrame) -> Chart:
     certified = certified.assign(
         row=_panel(certified), line="certified", x=certified.eps, accuracy=100 * certified.certified / certified.total
     )
-    attacked = rates[(rates.threat == "adaptive") & (rates.defense == "none") & rates.row.isin(certified.row)]
+    attacked = rates[(rates.attack == "strong") & (rates.defense == "none") & rates.row.isin(certified.row)]
     both = pd.concat([attacked.assign(line="strong suite"), certified])
     both["column"] = both.norm.map({"l2": "L2", "linf": "L∞"})
     return Chart(_intervals(both, "accuracy"), "What is proven, under what the strong suite leaves", "correct (%)")

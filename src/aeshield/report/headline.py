@@ -14,7 +14,7 @@ def by_attacker(rates: pd.DataFrame, settings: Report) -> pd.DataFrame:
     """Keep the rows that the headline compares, and name their `attacker`: blind or informed."""
     shown = rates.study.map({0: "none", 1: settings.study1_attack, 2: settings.study2_attack})
     blind = rates[(rates.threat == "semi_white") & (rates.attack == shown)]
-    informed = rates[(rates.threat == "adaptive") & (rates.norm == "linf")]
+    informed = rates[(rates.attack == "strong") & (rates.norm == "linf")]
     return pd.concat([blind.assign(attacker="blind"), informed.assign(attacker="informed")])
 
 

@@ -1,17 +1,14 @@
 """Adversarial sets: made once for a source model, and scored by every defense."""
 
 from collections.abc import Iterator
-from functools import partial
-from inspect import isclass
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from aeshield.attacks import FGSM, build_attack
+from aeshield.attacks import FGSM, build_attack, build_own_attack
 from aeshield.core.budget import Budget
 from aeshield.core.model import Model
-from aeshield.core.own import resolve
 from aeshield.datasets.store import Split
 from aeshield.evaluation import generate, gradient_signs, score
 from aeshield.evaluation.generation import AnyAttack
@@ -20,13 +17,9 @@ from aeshield.studies.noise import step_by_signs
 
 
 def make_attack(recipe: Kind) -> AnyAttack:
-    """Build one of our attacks, or a user's: a class with these options, or a function that they are passed to."""
     if recipe.target is None:
         return build_attack(recipe.kind, recipe.options)
-    target = resolve(recipe.target)
-    # ART's attacks are built on their model, which `generate` supplies.
-    waits = not isclass(target) or hasattr(target, "generate")
-    return partial(target, **recipe.options) if waits else target(**recipe.options)
+    return build_own_attack(recipe.target, recipe.options)
 
 
 def make_set(model: Model, clean: Split, name: str, recipe: AttackRecipe, *, seed: int) -> Tensor:

@@ -23,8 +23,9 @@ def defend(
     clean, is_whole = split("train"), takes_classifier(recipe)
 
     def make() -> Model:
-        inner = model if is_whole else None
-        return make_model(recipe, model.image_shape, n_classes, version=version, classifier=inner)
+        if is_whole:
+            return make_model(recipe, model.image_shape, n_classes, version=version, classifier=model)
+        return make_model(recipe, model.image_shape, None, version=version)
 
     if is_whole:
         return train(make, clean.images, clean.labels)

@@ -36,8 +36,8 @@ def play(
 ) -> list[Model]:
     """Record every attacker against every defender, and return the defenders.
 
-    Defender 0 is `defense`, study 1's `dae_hidden`, and attacker 0 is that study's FGSM on the bare `target`.
-    Attacker r + 1 knows defender r, and defender r has trained on attackers 0 to r.
+    Defender 0 is `defense`, study 1's `dae_hidden`, and attacker 0 is FGSM on the bare `target`, as in that study.
+    Attacker r + 1 knows defender r, and defender r has trained on attackers 0 to r. All know the true labels.
     """
     attack = partial(generate, budget=Budget(game.eps), seed=seed)
     informed = partial(attack, attack=make_attack(game.attack))

@@ -22,10 +22,11 @@ def score_under_noise(
         devices += [
             (channel, level, with_noise(model, shots=sweep.channel_shots, noise={channel: level})) for level in levels
         ]
-    recipe = sweep.attack
+    attack, norm, eps = make_attack(sweep.attack), sweep.attack.norm, [0, *sweep.attack.eps]
     for setting, level, noisy in tqdm(devices, desc="devices"):
-        options = dict(norm=recipe.norm, seed=seed, draws=draws_for(noisy, sample.images, draws))
-        for outcome in evaluate(
-            noisy, sample.images, sample.labels, [0, *recipe.eps], attack=make_attack(recipe), **options
-        ):  # type: ignore[arg-type]
-            records.add("noise", setting=setting, level=level, norm=recipe.norm, eps=outcome.eps, **outcome.counts)
+        n_draws = draws_for(noisy, sample.images, draws)
+        outcomes = evaluate(
+            noisy, sample.images, sample.labels, eps, attack=attack, norm=norm, seed=seed, draws=n_draws
+        )
+        for outcome in outcomes:
+            records.add("noise", setting=setting, level=level, norm=norm, eps=outcome.eps, **outcome.counts)

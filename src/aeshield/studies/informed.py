@@ -1,6 +1,6 @@
 """Score a defense against an attacker who knows it."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -10,27 +10,30 @@ from aeshield.core.seeds import seeded
 from aeshield.datasets.store import Split
 from aeshield.evaluation import adapt, evaluate, score
 from aeshield.evaluation.threat import is_random
-from aeshield.params import file_name
+from aeshield.params import Adaptive, file_name
+from aeshield.studies.adversarial import make_attack
 from aeshield.studies.records import Records
+
+_UNTRAINED = "With no attack, the model does no better than always giving the commonest class. Train it for longer."
 
 
 def score_informed(
-    records: Records,
-    defense: str,
-    model: Model,
-    sample: Split,
-    eps: Sequence[float],
-    *,
-    norm: Norm,
-    seed: int,
-    draws: int,
+    records: Records, defense: str, model: Model, test: Split, settings: Adaptive, *, norm: Norm = "linf", seed: int
 ) -> None:
-    """Record the strong suite's outcome at 0 and at each eps."""
-    source = file_name(records.shared["classifier"], defense)
-    key = {"defense": defense, "threat": "adaptive", "source": source, "attack": "strong", "norm": norm}
-    draws = draws_for(model, sample.images, draws)
-    for outcome in evaluate(model, sample.images, sample.labels, [0, *eps], norm=norm, seed=seed, draws=draws):
-        records.add_outcome(outcome, **key)
+    """Record the outcome of the strong suite, and of any further attacks, at 0 and at each eps."""
+    sample, source = test[: settings.n_images], file_name(records.shared["classifier"], defense)
+    draws, eps = draws_for(model, sample.images, settings.draws), [0, *settings.eps]
+    for name, attack in {
+        "strong": None,
+        **{name: make_attack(kind) for name, kind in settings.attacks.items()},
+    }.items():
+        clean, *attacked = evaluate(
+            model, sample.images, sample.labels, eps, attack=attack, norm=norm, seed=seed, draws=draws
+        )
+        if clean.correct.sum() <= sample.labels.bincount().max():
+            clean = replace(clean, warnings=(*clean.warnings, _UNTRAINED))
+        for outcome in (clean, *attacked):
+            records.add_outcome(outcome, defense=defense, threat="adaptive", source=source, attack=name, norm=norm)
 
 
 def score_unattacked(records: Records, defense: str, model: Model, test: Split) -> None:

@@ -12,13 +12,18 @@ from torch import Tensor
 from aeshield.core.budget import Budget
 from aeshield.core.model import Model
 from aeshield.datasets.store import Split
+from aeshield.defenses.blur import Blur
+from aeshield.defenses.defense import Defense
 from aeshield.defenses.pca import check_width
 from aeshield.evaluation import adapt, generate
 from aeshield.params import AttackRecipe, Kind, Params, Recipe, describe_faults, params_for
+from aeshield.quantum.noise import with_noise
 from aeshield.studies.adversarial import make_attack
 from aeshield.studies.around import defend
 from aeshield.studies.building import make_model
 from aeshield.training.adversary import Adversary
+from aeshield.training.calibration import calibrate
+from aeshield.training.jitter import jittered
 from aeshield.training.objective import Objective
 
 
@@ -28,7 +33,7 @@ def check_recipes(params: Params, dataset: str, sample: Split, n_classes: int) -
     with naming("study1.pca"):
         check_width(sample.images[0].numel())  # before any other model of that width takes its memory
     for key, recipe in params.recipes.items():
-        if isinstance(recipe, AttackRecipe) or key == "game.attack":
+        if isinstance(recipe, AttackRecipe) or key.startswith(("game.attack", "adaptive.attacks.")):
             with naming(key):
                 _check_attack(recipe)
 
@@ -38,7 +43,7 @@ def check_recipes(params: Params, dataset: str, sample: Split, n_classes: int) -
             with naming(f"{section}.{name}"):
                 images = sample.resized(recipe.image_shape(sample.image_shape)).images
                 models[name] = _build(recipe, images, n_classes, classifies=classifies)
-                _check_training(recipe, models[name])
+                _check_training(recipe, models[name], images)
         return models
 
     study1, study2 = params.study1, params.study2
@@ -55,7 +60,14 @@ def check_recipes(params: Params, dataset: str, sample: Split, n_classes: int) -
                 raise ValueError(f"kind {control.kind} must be fitted, so it belongs in study2.purifiers")
     for inner, (name, recipe) in product(params.defenses.around, params.defenses.recipes.items()):
         with naming(f"defenses.recipes.{name}"):
-            _check_defense(recipe, classifiers[params.systems[inner][0]], sample, n_classes)
+            classifier, defense = params.systems[inner]
+            model = classifiers[classifier]
+            if defense not in ("none", "retrain"):  # it answers with a Verdict
+                model = Defense(front=Blur(image_shape=model.image_shape), classifier=model)
+            _check_defense(recipe, model, sample, n_classes)
+    for name, (channel, levels) in product(params.noise.models, [("readout", [0.0]), *params.noise.channels.items()]):
+        with naming("noise.models"):
+            with_noise(classifiers[params.systems[name][0]], noise={channel: max(levels, default=0.0)})
 
     for key, models in {
         "study1": encoders | {name: networks[name] for name in ("mlp", "substitute")},
@@ -76,12 +88,12 @@ def _check_attack(recipe: Kind) -> None:
 
 def _build(recipe: Kind, images: Tensor, n_classes: int, *, classifies: bool) -> Model:
     _, channels, height, width = images.shape
-    model = make_model(recipe, (channels, height, width), n_classes)
+    model = make_model(recipe, (channels, height, width), n_classes if classifies else None)
     if recipe.target is None and ("n_classes" in model.config) != classifies:
         raise ValueError(f"kind {recipe.kind} is no {'classifier' if classifies else 'purifier'}")
     if recipe.target and classifies:
         _check_classifier(model, images, n_classes)
-    elif recipe.target:
+    elif not classifies:
         _check_purifier(model, images)
     return model
 
@@ -101,7 +113,7 @@ def _check_purifier(model: Model, images: Tensor) -> None:
         raise ValueError(f"a purifier must return a tensor of its input's shape, {tuple(images.shape)}; got {found}")
 
 
-def _check_training(recipe: Recipe, model: Model) -> None:
+def _check_training(recipe: Recipe, model: Model, images: Tensor) -> None:
     has_weights = any(weight.requires_grad for weight in model.parameters())
     if recipe.train and not has_weights:
         raise ValueError(f"{recipe.target or recipe.kind} has nothing to `train`")
@@ -109,6 +121,8 @@ def _check_training(recipe: Recipe, model: Model) -> None:
         raise ValueError(f"kind {recipe.kind} needs the key `train`")
     if recipe.train:
         Objective(model, penalties=dict(recipe.train.penalties.items()))
+        if recipe.train.jitter:
+            jittered(images, recipe.train.jitter)
         if recipe.train.adversary is not None:
             try:
                 Adversary(**recipe.train.adversary)
@@ -120,9 +134,12 @@ def _check_defense(recipe: Recipe, classifier: Model, sample: Split, n_classes: 
     if recipe.size != "dataset":
         raise ValueError("`size` must go, since a defense takes the size of the model inside it")
     sample = sample.resized(classifier.image_shape)
+    if recipe.kind == "reject":  # untrained weights say nothing about a threshold, so any answers will do
+        calibrate(lambda images: images.new_zeros(len(images), 2), sample.images, **recipe.options)
+        return
 
     def skip_training(make: Callable[[], Model], inputs: Tensor, targets: Tensor) -> Model:
-        _check_training(recipe, model := make())
+        _check_training(recipe, model := make(), inputs)
         if targets.is_floating_point():
             _check_purifier(model, inputs)
         return model

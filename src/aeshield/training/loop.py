@@ -11,34 +11,34 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from aeshield.core.model import Model
-from aeshield.core.own import Own
 from aeshield.core.seeds import seeded
 from aeshield.core.verdict import judge
+from aeshield.training.examples import as_examples, batch_sizes
 from aeshield.training.jitter import jittered
 from aeshield.training.objective import Objective, Penalties
 from aeshield.training.progress import History, Progress
-from aeshield.training.schedules import SCHEDULES, Schedule
+from aeshield.training.schedules import SCHEDULES
 
 if TYPE_CHECKING:
     from aeshield.training.adversary import Adversary
 
-_WATCHED_IMAGES = 1000
+WATCHED_IMAGES = 2000
 
 
 def fit(
     model: nn.Module,
-    inputs: Tensor,
-    targets: Tensor | None = None,
+    inputs: Any,
+    targets: Any = None,
     *,
     epochs: int,
     batch_size: int = 256,
     lr: float = 1e-3,
-    schedule: Schedule = "constant",
+    schedule: str = "constant",
     weight_decay: float = 0.0,
     jitter: float = 0.0,
     adversary: "Adversary | None" = None,
     penalties: Penalties | None = None,
-    validation: tuple[Tensor, Tensor] | None = None,
+    validation: tuple[Any, Any] | None = None,
     seed: int | str = 0,
     resume: Path | None = None,
     name: str = "training",
@@ -52,21 +52,19 @@ def fit(
         adversary: for adversarial training of a classifier.
         penalties: extra loss terms with their weights, such as `{"fidelity": 0.5}`.
         validation: a classifier's (images, labels). The epoch with the best accuracy on them, under attack if there
-            is an adversary, is kept. An adversary without them watches the first 1,000 training images.
+            is an adversary, is kept. An adversary without them watches the first 2,000 training images.
         resume: a file that each epoch is saved to. A run that finds it continues to the same bytes as an unbroken
             one. The caller must name it after all that the result depends on.
     """
-    targets = inputs if targets is None else targets
-    if len(inputs) != len(targets) or len(inputs) == 0:
-        raise ValueError(f"Training needs one target for each input, got {len(inputs)} and {len(targets)} targets.")
+    inputs, targets = as_examples(inputs, inputs if targets is None else targets)
     if schedule not in SCHEDULES:
         raise ValueError(f"schedule must be one of {', '.join(SCHEDULES)}, got {schedule!r}.")
     if (adversary or validation or jitter) and targets.is_floating_point():
         raise ValueError("adversary, validation and jitter are for classifiers, whose targets are class indices.")
-    if jitter and (inputs.ndim != 4 or inputs.shape[2] == 1):
-        raise ValueError(f"jitter is for images (count, channels, height, width), got {tuple(inputs.shape)}.")
-    if adversary and not validation:
-        validation = inputs[:_WATCHED_IMAGES], targets[:_WATCHED_IMAGES]
+    if validation:
+        validation = as_examples(*validation, use="Validation")
+    elif adversary:
+        validation = inputs[:WATCHED_IMAGES], targets[:WATCHED_IMAGES]
     seen = model if targets.is_floating_point() else _as_classifier(model, inputs)
     objective, accuracy = Objective(seen, adversary, penalties), adversary.accuracy if adversary else _accuracy
     if isinstance(model, Model):
@@ -77,17 +75,20 @@ def fit(
     progress = Progress(model, weight_decay=weight_decay, keeps_best=bool(validation))
     if resume:
         progress.resume(resume)
-    history, n_batches = progress.history, math.ceil(len(inputs) / batch_size)
+    history, sizes = progress.history, batch_sizes(len(inputs), batch_size)
+    n_batches = len(sizes)
     first = len(history.losses)
     with tqdm(desc=name, total=epochs * n_batches, initial=first * n_batches, unit="step", mininterval=1) as bar:
         for epoch in range(first, epochs):
             start, total = time.perf_counter(), 0.0
-            model.train()
+            _wake(model)
             with seeded(seed, "epoch", epoch, device=inputs.device):
-                for batch, rows in enumerate(torch.randperm(len(inputs)).to(inputs.device).split(batch_size)):
+                for batch, rows in enumerate(torch.randperm(len(inputs)).to(inputs.device).split(sizes)):
                     done = (epoch + batch / n_batches) / epochs
                     chosen = inputs.index_select(0, rows)
-                    loss = objective(jittered(chosen, jitter) if jitter else chosen, targets.index_select(0, rows), done)
+                    loss = objective(
+                        jittered(chosen, jitter) if jitter else chosen, targets.index_select(0, rows), done
+                    )
                     total += loss.item() * len(rows)
                     if not math.isfinite(total):
                         raise FloatingPointError(
@@ -132,18 +133,25 @@ def fit_best(
         file = resume / f"{start}.safetensors" if resume else None
         label = name if starts == 1 else f"{name}, start {start + 1}/{starts}"
         runs.append((model, fit(model, inputs, targets, seed=f"{seed}/{start}", resume=file, name=label, **settings)))
-    model, history = runs[0] if starts == 1 else min(runs, key=lambda run: _badness(*run, inputs, targets))
+    model, history = runs[0] if starts == 1 else min(runs, key=lambda run: _badness(run[0], run[1], inputs, targets))
     history.seconds = sum(other.seconds for _, other in runs)
     return model, history
 
 
 def _as_classifier(model: nn.Module, images: Tensor) -> Any:
     """Return a user's module in a form that maps batches to logits and shares its weights."""
-    if isinstance(model, Model) and not isinstance(model, Own):
+    if isinstance(model, Model):
         return model
     from aeshield.evaluation import adapt  # training our own models does not depend on this code
 
     return adapt(model, images)
+
+
+def _wake(model: nn.Module) -> None:
+    """Switch to training mode, except in frozen parts, whose BatchNorm statistics must stay as they are."""
+    for part in model.train().modules():
+        if (weights := list(part.parameters())) and not any(weight.requires_grad for weight in weights):
+            part.eval()
 
 
 def _accuracy(model: nn.Module, images: Tensor, labels: Tensor) -> float:

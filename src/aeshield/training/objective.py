@@ -26,7 +26,7 @@ class Objective:
     def __call__(self, inputs: Tensor, targets: Tensor, done: float = 1.0) -> Tensor:
         """Return a batch's loss, when the share `done` of all steps is behind."""
         if self._adversary:
-            loss = self._adversary.loss(self._model, inputs, targets.long(), done)
+            loss = self._adversary.loss(self._model, inputs, targets, done)
         else:
             loss = self._loss(inputs, targets)
         for term, weight in self._terms:

@@ -2,9 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
-
-Schedule = Literal["constant", "cosine", "one_cycle"]
 
 _RISE = 0.15
 _FIRST = 0.04
