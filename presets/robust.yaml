@@ -48,4 +48,4 @@ models:
     logit_scale: 70
     train: {epochs: 20, batch_size: 256, lr: 0.0012, schedule: one_cycle, jitter: 0.05}
     by_dataset:
-      fashion_mnist: {size: 32, n_layers: 300, logit_scale: 100, train: {epochs: 14, lr: 0.006, jitter: 0}}
+      fashion_mnist: {size: 22, n_layers: 800, logit_scale: 120, train: {lr: 0.002, jitter: 0.015}}

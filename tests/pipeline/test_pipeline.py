@@ -151,8 +151,9 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_examples_run(project, page, monkeypatch):
-    monkeypatch.chdir(project.folder)
+def test_the_docs_examples_run(project, page, monkeypatch, tmp_path):
+    shutil.copytree(project.folder / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.DOTALL):
         exec(block, {})
 
@@ -194,7 +195,7 @@ def scoring(*names):
     return {f"{stage}{name}" for stage in ("evaluate", "adaptive") for name in names}
 
 
-QAE_PLUS = {"calibrate vqc100", *scoring("_qae_plus vqc100")}
+QAE_PLUS = {"calibrate vqc100", "noise vqc100_qae_plus", *scoring("_qae_plus vqc100")}
 SWEEP = {"train_sweep_dae 4", "train_sweep_hidden 4", *scoring("_sweep 4")}
 DAE = {"game", "train_dae", "train_dae_hidden", "defend_mlp", *scoring("_mlp"), *SWEEP}
 OF_VQC = {"_baselines vqc100", " vqc100-cae", " vqc100-qae", "_qae_plus vqc100"}

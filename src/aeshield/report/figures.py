@@ -58,7 +58,9 @@ def draw_chart(chart: Chart) -> Figure:
         panel.set_xlabel(chart.x_label)
     for panel in axes[:, 0]:
         panel.set_ylabel(chart.y_label)
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=min(len(lines), 4), frameon=False)
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=min(len(lines), len(columns) + 1), frameon=False
+    )
     return figure
 
 
