@@ -17,6 +17,8 @@ ifdef PRESET
 	cd "runs/$(PRESET)" && $(REPRO)
 ifneq ($(PRESET),smoke)
 	cp "runs/$(PRESET)/metrics/results.csv" "docs/results/$(PRESET).csv"
+	for table in game noise; do file="runs/$(PRESET)/metrics/$$table.csv"; \
+	  test "$$(wc -l < "$$file")" -lt 2 || cp "$$file" "docs/results/$(PRESET)_$$table.csv"; done
 endif
 else
 	.venv/bin/$(REPRO)
