@@ -56,7 +56,7 @@ stages:
       - src/aeshield/classifiers
       - data/datasets/${item.dataset}.safetensors
       - data/checked/networks.${item.name}
-    params: [threads, device, "networks.${item.name}"]
+    params: [threads, device, min_steps, "networks.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -81,7 +81,7 @@ stages:
       - src/aeshield/quantum
       - data/datasets/${item.dataset}.safetensors
       - data/checked/study2.classifiers.${item.name}
-    params: [threads, device, backend, "study2.classifiers.${item.name}"]
+    params: [threads, device, min_steps, backend, "study2.classifiers.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -131,7 +131,7 @@ stages:
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
-    params: [threads, device, study1.noise.eps, study1.retrain]
+    params: [threads, device, min_steps, study1.noise.eps, study1.retrain]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_retrain.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute_retrain.safetensors
@@ -155,7 +155,7 @@ stages:
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
-    params: [threads, device, study1.noise.eps, study1.dae]
+    params: [threads, device, min_steps, study1.noise.eps, study1.dae]
     outs:
       - data/models/${item.dataset}/${item.seed}/dae.safetensors
       - data/history/${item.dataset}/${item.seed}/dae.json
@@ -178,7 +178,7 @@ stages:
       - src/aeshield/defenses/pca.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/study1.${item.name}
-    params: [threads, device, "study1.${item.name}"]
+    params: [threads, device, min_steps, "study1.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -202,7 +202,7 @@ stages:
       - src/aeshield/defenses/encoder.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/dae.safetensors
-    params: [threads, device, study1.code_classifier]
+    params: [threads, device, min_steps, study1.code_classifier]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden.safetensors
       - data/history/${item.dataset}/${item.seed}/mlp_dae_hidden.json
@@ -228,7 +228,7 @@ stages:
       - src/aeshield/defenses/pca.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
-    params: [threads, device, study1.code_classifier]
+    params: [threads, device, min_steps, study1.code_classifier]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/mlp_${item.name}.json
@@ -366,7 +366,7 @@ stages:
       - src/aeshield/studies/noise.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
-    params: [threads, device, study1.noise.eps, study1.dae]
+    params: [threads, device, min_steps, study1.noise.eps, study1.dae]
     outs:
       - data/models/${item.dataset}/${item.seed}/dae_k${item.k}.safetensors
       - data/history/${item.dataset}/${item.seed}/dae_k${item.k}.json
@@ -391,7 +391,7 @@ stages:
       - src/aeshield/defenses/encoder.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/dae_k${item.k}.safetensors
-    params: [threads, device, study1.code_classifier]
+    params: [threads, device, min_steps, study1.code_classifier]
     outs:
       - data/models/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.safetensors
       - data/history/${item.dataset}/${item.seed}/mlp_dae_hidden_k${item.k}.json
@@ -468,7 +468,7 @@ stages:
       - src/aeshield/quantum
       - data/datasets/${item.dataset}.safetensors
       - data/checked/study2.purifiers.${item.name}
-    params: [threads, device, backend, "study2.purifiers.${item.name}"]
+    params: [threads, device, min_steps, backend, "study2.purifiers.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -763,7 +763,7 @@ stages:
       - src/aeshield/evaluation
       - data/datasets/${item.dataset}.safetensors
       - data/checked/models.${item.name}
-    params: [threads, device, backend, "models.${item.name}"]
+    params: [threads, device, min_steps, backend, "models.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors
       - data/history/${item.dataset}/${item.seed}/${item.name}.json
@@ -820,7 +820,7 @@ stages:
       - data/datasets/${item.dataset}.safetensors
       - data/checked/defenses.recipes.${item.name}
       - data/models/${item.dataset}/${item.seed}/${item.inner}.safetensors
-    params: [threads, device, backend, "defenses.recipes.${item.name}"]
+    params: [threads, device, min_steps, backend, "defenses.recipes.${item.name}"]
     outs:
       - data/models/${item.dataset}/${item.seed}/${item.inner}_${item.name}.safetensors
 

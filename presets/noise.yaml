@@ -1,4 +1,5 @@
 # What few shots and noisy gates do to quantum defenses. Six qubits keep the density matrices small.
+min_steps: 0
 threads: 1
 datasets:
   mnist: {size: 8}

@@ -1,4 +1,5 @@
 # Every kind of stage on one small dataset, to see that the pipeline works. Its figures mean little.
+min_steps: 0
 datasets:
   mnist: {classes: [0, 1, 3, 6], size: 16, n_train: 4000, n_test: 500}
   fashion_mnist: null

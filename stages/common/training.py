@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -15,6 +16,7 @@ from aeshield.core.model import Model
 from aeshield.params import Recipe, Training
 from aeshield.studies.building import make_model
 from aeshield.training import fit_best
+from aeshield.training.examples import batch_sizes
 from aeshield.training.loop import WATCHED_IMAGES
 from stages.common import paths
 from stages.common.run import Run
@@ -40,6 +42,9 @@ def train_from(
 ) -> Model:
     """Train what `make` gives, and keep its losses and time in a file of their own."""
     settings: dict[str, Any] = training.model_dump() if training else {"epochs": 0}
+    if training and training.epochs:
+        steps = len(batch_sizes(len(inputs), training.batch_size))
+        settings["epochs"] = max(training.epochs, math.ceil(run.params.min_steps / steps))
     if settings.get("adversary") is not None:
         from aeshield.training.adversary import Adversary  # other training does not depend on the attacks
 

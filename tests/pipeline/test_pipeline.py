@@ -342,6 +342,14 @@ def first_step(output):
     return int(re.search(r"\| (\d+)/", output)[1])
 
 
+def test_a_small_dataset_gets_enough_epochs_for_the_fewest_steps(project, tmp_path):
+    copy = project.copy(tmp_path)
+    copy.set("min_steps", 200)
+    copy.set("networks.mlp.train", {"epochs": 1, "batch_size": 150})  # two steps an epoch
+    copy.run(TRAIN)
+    assert len(json.loads((copy.folder / "data/history/mnist/0/mlp.json").read_text())["losses"]) == 100
+
+
 def test_a_killed_stage_resumes_to_the_same_bytes(slow):
     model = slow.folder / "data/models/mnist/0/mlp.safetensors"
     assert first_step(slow.run(TRAIN)) == 0

@@ -24,6 +24,7 @@ class Params(Section):
     threads: Count
     backend: Backend
     device: Literal["auto", "cpu", "cuda"]
+    min_steps: Index
     datasets: Annotated[dict[Name, sections.DatasetEntry], Field(min_length=1)]
     networks: dict[Name, Recipe]
     study1: sections.Study1
