@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from simulators.points import OURS, Point, Problem, Task
+from simulators.points import AUTOGRAD, OURS, Point, Problem, Task
 
 
 def task_for(simulator: str, point: Point, problem: Problem) -> Task:
     learns = point.workload not in ("infer", "attack")
-    if simulator == OURS:
+    if simulator in (OURS, AUTOGRAD):
         model, parameters = _ours(point, problem)
     else:
         parameters = [torch.tensor(values) for values in problem.parameters]

@@ -4,12 +4,15 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from simulators.points import LINES, OURS, PEERS, WORKLOADS, Point
+from simulators.points import AUTOGRAD, LINES, OURS, PEERS, WORKLOADS, Point
 from simulators.results import Result, Results
 
+_SHOWN = (OURS, AUTOGRAD, *PEERS)
 _MARKS = {"skipped": "skip", "predicted skip": "skip*", "not run": "·", "failed": "fails", "wrong": "differs"}
 _LEGEND = (
-    "Times are ms a call. The speed-up is over the fastest peer, and bold where it misses its goal. First call and "
+    f"Times are ms a call. {OURS} takes a loss and its gradients in one call, as the jax peers do; {AUTOGRAD} is the "
+    "same model through torch's loss and autograd, and is no peer. "
+    "The speed-up is over the fastest peer, and bold where it misses its goal. First call and "
     "peak memory are ours / that peer's. skip: over 60 s or 6 GB. skip\\*: a smaller point implies that. ·: not run, "
     "since a smaller point puts it at over 4 s and over three times another peer's time. The CSV gives each reason."
 )
@@ -22,11 +25,11 @@ def goal_at(point: Point) -> int:
 
 
 def table(results: Results) -> str:
-    columns = ["workload", *Point._fields[1:], OURS, *PEERS, "speed-up", "first call, s", "peak, MB"]
+    columns = ["workload", *Point._fields[1:], *_SHOWN, "speed-up", "first call, s", "peak, MB"]
     rows = [columns, ["---", *["--:"] * (len(columns) - 1)]]
     for point in sorted(results.at, key=lambda point: (list(WORKLOADS).index(point.workload), point)):
         found, peer, ratio = results.at[point], results.fastest_peer(point), results.speed_up(point)
-        cells = [WORKLOADS[point.workload], *map(str, point[1:]), *(_time(found.get(name)) for name in (OURS, *PEERS))]
+        cells = [WORKLOADS[point.workload], *map(str, point[1:]), *(_time(found.get(name)) for name in _SHOWN)]
         both = [found[OURS], peer[1]] if peer else [found[OURS]]
         speed_up = "" if ratio is None else f"{ratio:.1f}×" if ratio >= goal_at(point) else f"**{ratio:.2f}×**"
         first = " / ".join(_digits(result.first_seconds, 2) for result in both)
@@ -41,7 +44,7 @@ def plot(results: Results, path: Path) -> None:
     for row, (axis, sizes) in zip(panels, LINES.items(), strict=True):
         for panel, (workload, title) in zip(row, WORKLOADS.items(), strict=True):
             points = [Point(workload, *size) for size in sizes]
-            for simulator in (OURS, *PEERS):
+            for simulator in _SHOWN:
                 found = [(point, results.at.get(point, {}).get(simulator)) for point in points]
                 timed = {getattr(at, axis): 1e3 * one.seconds for at, one in found if one and one.status == "ok"}
                 panel.plot(list(timed), list(timed.values()), "o-", label=simulator, lw=3 if simulator == OURS else 1.2)
@@ -53,7 +56,7 @@ def plot(results: Results, path: Path) -> None:
             panel.set_title(title if axis == "qubits" else "")
             panel.grid(alpha=0.3)
         row[0].set_ylabel("ms a call")
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=1 + len(PEERS))
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=len(_SHOWN))
     figure.savefig(path, dpi=100)
 
 

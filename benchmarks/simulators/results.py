@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
-from simulators.points import OURS, Point
+from simulators.points import OURS, PEERS, Point
 
 _NUMBERS = ("seconds", "first_seconds", "peak_mb", "disagreement", "calls")
 
@@ -43,7 +43,7 @@ class Results:
             writer.writerow([*point, simulator, result.status, *numbers, result.note])
 
     def fastest_peer(self, point: Point) -> tuple[str, Result] | None:
-        peers = [pair for pair in self.at.get(point, {}).items() if pair[0] != OURS and pair[1].status == "ok"]
+        peers = [pair for pair in self.at.get(point, {}).items() if pair[0] in PEERS and pair[1].status == "ok"]
         return min(peers, key=lambda pair: pair[1].seconds, default=None)
 
     def speed_up(self, point: Point) -> float | None:
