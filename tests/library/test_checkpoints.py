@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from aeshield import Defense, load, save
-from aeshield.core.files import write_tensors
+from aeshield.core.files import read_tensors, write_tensors
 from aeshield.core.model import build
 from aeshield.core.verdict import as_verdict
 from aeshield.defenses.encoder import Encoder
@@ -101,3 +101,10 @@ def test_a_users_own_class_is_not_saved_as_something_else(tmp_path):
         with pytest.raises(ValueError, match="cannot be saved"):
             save(model, tmp_path / "file")
     assert not list(tmp_path.iterdir())
+
+
+def test_tensors_that_share_memory_are_each_written(tmp_path):
+    whole = torch.arange(6.0)
+    tensors = {"whole": whole, "tied": whole, "part": whole[2:], "alone": torch.arange(5)[1:3]}
+    write_tensors(tmp_path / "file", tensors, {})
+    torch.testing.assert_close(read_tensors(tmp_path / "file")[0], tensors)

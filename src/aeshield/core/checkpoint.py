@@ -25,7 +25,7 @@ def save(
         "classes": model.classes if classes is None else classes,
         "preprocessing": model.preprocessing if preprocessing is None else preprocessing,
     }
-    write_tensors(Path(path), {name: tensor.clone() for name, tensor in model.state_dict().items()}, header)
+    write_tensors(Path(path), model.state_dict(), header)
 
 
 def load(path: str | Path, *, own: Iterable[Target] = ()) -> Model:

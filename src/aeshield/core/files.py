@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
     """Write a file whole or not at all. The same contents give the same bytes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
-    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    stored = _untied({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
     header = {"format": FORMAT, **header, "checksums": {name: _checksum(tensor) for name, tensor in stored.items()}}
     # One key, because safetensors writes several in an order that changes from run to run.
     metadata = {"aeshield": json.dumps(header | {"header_checksum": _header_checksum(header)}, sort_keys=True)}
@@ -44,11 +45,18 @@ def read_tensors(path: str | Path, *, prefix: str = "") -> tuple[dict[str, Tenso
     if header["format"] > FORMAT:
         raise ValueError(f"{path} has format {header['format']}, and this aeshield reads up to {FORMAT}. Upgrade it.")
     # DVC trusts its cache, so a flipped bit there would otherwise become a wrong figure.
-    is_whole = header.pop("header_checksum", None) == (_header_checksum(header) if "checksums" in header else None)
-    checksums = header.pop("checksums", None)
-    if not is_whole or (checksums and any(checksums.get(name) != _checksum(t) for name, t in tensors.items())):
+    is_whole = header.pop("header_checksum", None) == _header_checksum(header)
+    checksums = header.pop("checksums", {})
+    if not is_whole or any(checksums.get(name) != _checksum(tensor) for name, tensor in tensors.items()):
         raise ValueError(f"{path} is damaged: its content does not match its checksums. Delete it, and make it again.")
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}, header
+
+
+def _untied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Copy the tensors that share memory, such as tied weights, which safetensors refuses."""
+    homes = {name: tensor.untyped_storage().data_ptr() for name, tensor in tensors.items()}
+    users = Counter(homes.values())
+    return {name: tensor.clone() if users[homes[name]] > 1 else tensor for name, tensor in tensors.items()}
 
 
 def _checksum(tensor: Tensor) -> int:
