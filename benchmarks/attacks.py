@@ -62,12 +62,10 @@ def against_foolbox(model: nn.Module, test: Split, eps: float) -> str:
             foolbox.attacks.LinfPGD(steps=20, rel_stepsize=0.1, random_start=False),
         ),
     )
-    cells = []
+    cells, wrapped = [], foolbox.PyTorchModel(model, bounds=(0, 1), device="cpu")
     for attack, peer in pairs:
         ours = generate(model, test.images, test.labels, attack=attack, budget=Budget(eps))
-        theirs = peer(foolbox.PyTorchModel(model, bounds=(0, 1), device="cpu"), test.images, test.labels, epsilons=eps)[
-            1
-        ]
+        _, theirs, _ = peer(wrapped, test.images, test.labels, epsilons=eps)
         cells += [f"{100 * score(model, examples, test.labels).accuracy:.1f}" for examples in (ours, theirs)]
         cells.append(f"{100 * ((ours - theirs).abs() < 1e-5).double().mean():.2f}")
     return " | ".join(cells)

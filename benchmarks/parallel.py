@@ -89,10 +89,10 @@ def seconds(folder: Path, command: str) -> float:
 @contextmanager
 def cluster(home: Path, *, threads: int) -> Iterator[str]:
     file = home / "scheduler.json"
-    common = f"--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file {file.name}"
+    listening = "--host 127.0.0.1 --protocol tcp --no-dashboard --dashboard-address 127.0.0.1:0"
     with ExitStack() as stack:
         for words in ("scheduler --port 0", f"worker --no-nanny --nthreads {threads} --local-directory worker"):
-            command = f"dask {words} {common}".split()
+            command = f"dask {words} {listening} --scheduler-file {file.name}".split()
             stack.callback(stack.enter_context(subprocess.Popen(command, cwd=home, stderr=subprocess.DEVNULL)).kill)
         while not (file.exists() and file.read_text().endswith("}")):
             time.sleep(0.1)

@@ -192,7 +192,8 @@ class DaskCluster:
 
     def _start(self, inside, host, *words):
         # Given no host, Dask would look for the address that leads to the internet.
-        command = [*inside, BIN / "dask", *words, "--host", host, "--no-dashboard", "--dashboard-address", f"{host}:0"]
+        listening = ["--host", host, "--protocol", "tcp", "--no-dashboard", "--dashboard-address", f"{host}:0"]
+        command = [*inside, BIN / "dask", *words, *listening]
         with (self._home / "log").open("a") as log:
             self._processes.append(subprocess.Popen(command, cwd=self._home, stdout=log, stderr=log))
         return self._processes[-1]

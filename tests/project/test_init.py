@@ -155,3 +155,11 @@ def test_a_folders_files_stay(tmp_path):
     assert "Files changed: 0" in folder.aeshield("init", ".")
     assert "would replace" in folder.aeshield("init", ".", "--preset", "smoke", fails=True)
     assert "own repository" in folder.aeshield("init", ROOT, fails=True)
+
+
+@pytest.mark.parametrize("name", ["plots", "metrics"])
+def test_a_folder_that_the_first_run_would_overwrite_is_in_the_way(tmp_path, name):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "results.csv").write_text("mine")
+    assert f"{name} is in the way" in Project(tmp_path).aeshield("init", ".", fails=True)
+    assert [file.name for file in tmp_path.iterdir()] == [name]

@@ -94,3 +94,25 @@ def test_a_preset_runs_apart_with_the_projects_cache_and_data(toy):
     assert toy.ran() == ["a", "last"]
     assert (toy / "runs/short/last.txt").read_text() == "head\nuno\nhead\ntwo\n"
     toy.assert_done()
+
+    # A copy of the project must read its own data, and not the original's.
+    copy = Project(shutil.copytree(toy.folder, toy.folder.with_name("copy"), symlinks=True))
+    copy.edit("input.txt", "head", "top")
+    copy.aeshield("repro", "first", "--preset", "short")
+    assert (copy / "runs/short/first.txt").read_text() == "top\n"
+
+
+def test_a_preset_refuses_a_path_that_means_another_file_in_its_copy(toy):
+    toy.edit("dvc.yaml", "deps: [step.sh, input.txt]", "deps: [step.sh, ../input.txt]")
+    (toy / "presets").mkdir()
+    for file in ("presets/same.yaml", ".dvcignore"):
+        (toy / file).touch()
+    assert "../input.txt is outside the project" in toy.aeshield("repro", "--preset", "same", fails=True)
+
+
+def test_a_stages_messages_are_shown_without_its_progress_bars(toy):
+    bar = r"\rfgsm:  50%%|##  | 1/2 [00:01<00:01,  1.0eps/s]"
+    (toy / "talk.sh").write_text(f"printf '{bar}{bar}Warning: it left [0, 1]\\n{bar}\\nDone\\r\\n'")
+    toy.edit("dvc.yaml", "sh step.sh first", "sh talk.sh")
+    lines = toy.aeshield("repro", "first").splitlines()
+    assert [line.strip() for line in lines if line.startswith(" ")] == ["Warning: it left [0, 1]", "Done", "1 ran"]

@@ -3,6 +3,7 @@
 A stage is judged only once those before it have ended, so one whose inputs came out the same is skipped, as in DVC.
 """
 
+import re
 import shutil
 import signal
 import sys
@@ -25,6 +26,9 @@ from aeshield.cli.project.shipping import Shipping
 from aeshield.cli.project.store import Manifest, Store
 
 LOG_LINES = 30
+
+# One drawing of a progress bar, up to its times in brackets. A warning may follow it on the same line.
+_BAR = re.compile(r"\r[^\r\n]*?\[\d+:\d\d[^]\r\n]*] *")
 
 
 class Driver:
@@ -100,8 +104,7 @@ class Driver:
         self._handed[job.name] = stage
 
     def _finish(self, stage: Stage, ending: Ending, outputs: Manifest, *, in_place: bool) -> None:
-        # A progress bar redraws its line after a carriage return.
-        lines = [line for line in ending.log.split("\n") if line.strip() and "\r" not in line][-LOG_LINES:]
+        lines = [line for line in _BAR.sub("", ending.log).splitlines() if line.strip()][-LOG_LINES:]
         if ending.returncode:
             raise ValueError("\n".join([f"Its command ended with status {ending.returncode}.", *lines]))
         if self._shipping and not in_place:

@@ -10,6 +10,8 @@ LEFT = ("params.yaml", "presets", "own/README.md")  # the new version is put bes
 MERGED = (".gitignore", ".gitattributes", ".dvcignore")  # the missing lines are added
 TEMPLATE = (*REPLACED, *LEFT, *MERGED)
 
+RESULTS = ("metrics", "plots")  # DVC deletes its outputs there, and so all of `plots`, before it runs the report
+
 PACKAGE = Path(__file__).resolve().parents[2]
 TEMPLATE_FOLDER = "template"  # inside the package, in a wheel only
 

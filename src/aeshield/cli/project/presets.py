@@ -1,5 +1,6 @@
 """Make `runs/<preset>/`: a copy of a project under a preset's parameters, which shares the project's cache."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,9 @@ def prepare_preset(root: Path, name: str) -> Path:
 
 def _bring_inputs(root: Path, target: Path, repo: Repo) -> None:
     """Link the user's own data, and copy the downloads that the root already has."""
+    for dep in repo.index.deps:
+        if Path(dep.def_path).parts[:1] == ("..",) and not dep.is_in_repo:
+            raise ValueError(f"{dep.def_path} is outside the project, and a preset runs in a copy. Make it absolute.")
     outputs = {Path(out.fs_path): out for out in repo.index.outs}
     for path in {Path(dep.fs_path) for dep in repo.index.deps if dep.is_in_repo}:
         source = root / path.relative_to(target)
@@ -60,4 +64,4 @@ def _bring_inputs(root: Path, target: Path, repo: Repo) -> None:
         elif not path.exists() and not any(path.is_relative_to(out) or out.is_relative_to(path) for out in outputs):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
-            path.symlink_to(source)
+            path.symlink_to(os.path.relpath(source, path.parent))  # so that a copied project reads its own

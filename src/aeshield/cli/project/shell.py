@@ -37,15 +37,11 @@ class Ending:
         return any(self.returncode in (-number, 128 + number) for number in (signal.SIGKILL, signal.SIGTERM))
 
 
-def log_file(root: Path, name: str) -> Path:
-    return root / ".dvc/tmp/logs" / f"{name.replace('/', '_')}.log"
-
-
 def run_job(job: Job, root: Path, *, abandoned: Callable[[], bool], env: dict[str, str] | None = None) -> Ending:
     """Run the commands with this Python first on the PATH, until one fails or `abandoned()` turns true."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     env = os.environ | {"PATH": path, "DVC_ROOT": str(root), "DVC_STAGE": job.name} | (env or {})
-    log = log_file(root, job.name)
+    log = root / ".dvc/tmp/logs" / f"{job.name.replace('/', '_')}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
     with log.open("wb") as output, _mortal_group(abandoned) as group:

@@ -10,7 +10,7 @@ from dvc.utils.collections import apply_diff
 from ruamel.yaml import YAML
 
 from aeshield.cli.project.files import write_whole
-from aeshield.cli.project.layout import MERGED
+from aeshield.cli.project.layout import MERGED, RESULTS
 from aeshield.cli.project.presets import read_preset
 from aeshield.cli.project.repository import init_dvc, locked_repo
 from aeshield.cli.project.template import OWN_STAGES, read_template, source_of
@@ -43,7 +43,7 @@ def start_project(folder: Path, *, preset: str | None = None) -> None:
         repo.commit(OWN_STAGES, force=True)
     if new_repository:
         _commit(root, [*read_template(), ".aeshield", ".dvc"])
-    print(f"Wrote a project in {folder}{'' if new_repository else ', for you to commit'}.")
+    print(f"Wrote a project in {root}{'' if new_repository else ', for you to commit'}.")
     print(f"Its settings are in params.yaml. Run it with:\n\n    cd {shlex.quote(str(folder))} && dvc repro")
 
 
@@ -66,7 +66,7 @@ def _refuse_clashes(root: Path) -> None:
         raise ValueError(f"{root} is a file. Name a folder.")
     if root == source_of("dvc.yaml").parent:
         raise ValueError(f"{root} is aeshield's own repository, where `dvc repro` runs as it is.")
-    for path, content in read_template().items():
+    for path, content in (read_template() | dict.fromkeys(RESULTS)).items():
         file = root / path
         if path not in MERGED and file.exists() and not (file.is_file() and file.read_bytes() == content):
             raise ValueError(f"{file} is in the way of the project's own. Move it, or choose another folder.")
