@@ -140,6 +140,14 @@ def test_own_attack_and_another_source(shell, own_code, brightness, greys):
     assert answer.json["results"][1]["threat"] == "black_box"
 
 
+def test_a_file_is_never_taken_for_another_of_its_name(shell, own_code, greys):
+    Path("other").mkdir()
+    Path("other/mine.py").write_text(OWN_CODE.replace("[-lead, lead]", "[lead, -lead]"))
+    answer = shell("evaluate", "mine.py:function", greys, "--attack", "fgsm", "--source", "other/mine.py:function")
+    assert (answer.status, answer.out) == (1, "")
+    assert "Rename other/mine.py" in answer.err
+
+
 def test_a_saved_model_never_imports_the_code_that_it_names(shell, own_code, greys):
     aeshield.save(Own("mine:Net", image_shape=(1, 4, 6), options={"width": 24}), "own.safetensors")
     del sys.modules["mine"]
@@ -217,6 +225,8 @@ def test_certify_agrees_with_the_library(shell):
         ("evaluate MODEL DATA --classes light,dark,other", "2 logits"),
         ("evaluate MODEL DATA --weights junk.png", "saved model"),
         ("evaluate absent:Net DATA", "absent"),
+        ("evaluate absent/json.py:loads DATA", "no file absent/json.py"),
+        ("evaluate MODEL data.csv --out data.csv", "would overwrite"),
         ("evaluate mine:Net DATA --weights junk.png", "no safetensors file"),
         ("evaluate mine:Net DATA --weights MODEL", "do not fit"),
         ("evaluate mine:broken DATA", "KeyError"),
@@ -230,6 +240,7 @@ def test_certify_agrees_with_the_library(shell):
 )
 def test_bad_input_gives_one_line(shell, own_code, brightness, greys, command, cause):
     Path("junk.png").write_text("not a picture")
+    Path("data.csv").touch()
     answer = shell(*({"MODEL": brightness, "DATA": greys}.get(word, word) for word in command.split()))
     lines = [line for line in answer.err.splitlines() if line != "imported" and "warning" not in line]
     assert (answer.status > 0, answer.out, len(lines)) == (True, "", 1)

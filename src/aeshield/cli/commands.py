@@ -84,7 +84,7 @@ def evaluate(
 ) -> None:
     """Attack a model on a dataset, and count what it still gets right."""
     threat = AttackChoice(attack, attack_option or (), budgets(eps or ["0.1"]), norm.value, source, draws, seed)
-    check_output(out)
+    check_output(out, data)
     from aeshield.cli.evaluate import run
 
     chosen = ModelChoice(model, own or (), model_options or (), weights, shape, classes)
@@ -108,12 +108,8 @@ def predict(
     """Give each input's label and confidence, and accept or reject it."""
     from aeshield.cli.predict import run
 
-    run(
-        ModelChoice(model, own or (), model_options or (), weights, shape, classes),
-        files,
-        as_json=as_json,
-        encoding=encoding,
-    )
+    chosen = ModelChoice(model, own or (), model_options or (), weights, shape, classes)
+    run(chosen, files, as_json=as_json, encoding=encoding)
 
 
 def certify(
@@ -136,17 +132,12 @@ def certify(
 ) -> None:
     """Prove how many of a VQC's answers no attack can change."""
     sizes = budgets(eps or ["0.1"])
-    check_output(out)
+    check_output(out, data)
     from aeshield.cli.certify import run
 
     chosen = ModelChoice(model, own or (), model_options or (), weights, shape, classes)
-    run(
-        chosen,
-        DataChoice(data, n_images, test_fraction, split_seed, label, bounds, encoding),
-        sizes,
-        as_json=as_json,
-        out=out,
-    )
+    sample = DataChoice(data, n_images, test_fraction, split_seed, label, bounds, encoding)
+    run(chosen, sample, sizes, as_json=as_json, out=out)
 
 
 def report(

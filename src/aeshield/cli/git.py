@@ -6,10 +6,14 @@ from pathlib import Path
 
 def describe_commit(folder: Path) -> str | None:
     """Name the checked-out commit, and say if tracked files differ from it. None where there is no commit."""
-    commit = ask_git(folder, "log", "-1", "--no-show-signature", "--format=%H of %cs")
+    commit = last_commit(folder)
     if commit and ask_git(folder, "status", "--porcelain", "--untracked-files=no", "--", "."):
         return f"{commit}, with uncommitted changes"
     return commit or None
+
+
+def last_commit(folder: Path, *paths: str) -> str | None:
+    return ask_git(folder, "log", "-1", "--no-show-signature", "--format=%H of %cs", "--", *paths)
 
 
 def ask_git(folder: Path, *arguments: str) -> str | None:

@@ -48,12 +48,14 @@ def numbers(text: str, kind: Callable[[str], T], count: int, rule: str) -> list[
     raise ValueError(f"{rule}, got {text!r}.")
 
 
-def check_output(path: Path | None) -> None:
-    """Refuse, before any long work, a file that could not be written after it."""
+def check_output(path: Path | None, data: Path) -> None:
+    """Refuse, before any long work, a file that could not or must not be written after it."""
     if path is None:
         return
     if path.suffix.lower() not in (".json", ".csv") or path.is_dir():
         raise ValueError(f"--out must be a file that ends in .json or .csv, got {path}.")
+    if path.resolve() == data.resolve():
+        raise ValueError(f"--out {path} would overwrite DATA. Name another file.")
     folder = next(folder for folder in path.absolute().parents if folder.exists())
     if not (folder.is_dir() and os.access(path if path.exists() else folder, os.W_OK)):
         raise ValueError(f"--out {path} cannot be written.")

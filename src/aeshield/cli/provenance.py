@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from aeshield.cli.git import ask_git, describe_commit
+from aeshield.cli.git import ask_git, describe_commit, last_commit
+from aeshield.cli.project.files import md5_of
 from aeshield.params import read_yaml
 from aeshield.report.document import Origin
 from aeshield.report.page import flatten
@@ -52,7 +53,7 @@ def _read_mapping(path: Path) -> Mapping[str, Any]:
 def _commits(project: Path) -> dict[str, str]:
     if not (head := describe_commit(project)):
         return {"commit": "none: the project is not under git, or has no commit yet"}
-    last = ask_git(project, "log", "-1", "--no-show-signature", "--format=%H of %cs", "--", "metrics")
+    last = last_commit(project, "metrics")
     is_committed = last and not ask_git(project, "status", "--porcelain", "--", "metrics")
     return {"commit": head, "metrics": f"committed in {last}" if is_committed else "not committed"}
 
@@ -105,8 +106,7 @@ def _md5(path: Path, known: Mapping[Path, str], ignored: list[str]) -> str:
     if path in known:
         return known[path]
     if path.is_file():
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+        return md5_of(path)
     listing = [
         {"md5": _md5(path / name, known, ignored), "relpath": name}
         for name in sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())

@@ -15,6 +15,7 @@ from aeshield.params.recipes import AttackRecipe, Kind, Recipe
 STUDY1_TARGET = "mlp"  # every other classifier with a blind attacker is study 2's
 STUDY1_DEFENSES = ("none", "dae_hidden", "dae_output", "cascade", "ae", "pca", "retrain")
 _STUDY1_KINDS = {"dae": "autoencoder", "ae": "autoencoder", "pca": "pca", "code_classifier": "mlp"}
+_CLASSIFIERS = ("networks.", "study2.classifiers.", "models.")
 
 System = tuple[str, str]  # a classifier and its defense, which may be `none`
 
@@ -116,9 +117,13 @@ class Params(Section):
             if recipe.kind in ("vqc", "hidden"):
                 raise ValueError(f"networks.{name} is of kind {recipe.kind}, so it belongs in models")
         for key, part in self.recipes.items():
-            trains_adversarially = isinstance(part, Recipe) and part.train and part.train.adversary is not None
-            if trains_adversarially and not key.startswith(("networks.", "study2.classifiers.", "models.")):
-                raise ValueError(f"{key}.train.adversary must go: it is for classifiers of images")
+            if isinstance(part, Recipe) and part.train and not key.startswith(_CLASSIFIERS):
+                if part.train.adversary is not None:
+                    raise ValueError(f"{key}.train.adversary must go: it is for classifiers of images")
+                if part.train.jitter and not (part.target and key.startswith("defenses.")):  # perhaps a whole defense
+                    raise ValueError(f"{key}.train.jitter must go: it is for classifiers of images")
+        if self.noise.attack.labels != "given":
+            raise ValueError("noise.attack.labels must go: the informed attacker knows the true ones")
         if study1.code_classifier.size != "dataset":
             raise ValueError("study1.code_classifier.size must go, since a code cannot be resized")
         if {study1.attacks[report.study1_attack].norm, study2.attacks[report.study2_attack].norm} != {"linf"}:
