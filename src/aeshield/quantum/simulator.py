@@ -14,6 +14,7 @@ from aeshield.quantum.circuit import Circuit
 from aeshield.quantum.cpu import Program
 from aeshield.quantum.embedding import normalised
 from aeshield.quantum.forms import Forms, read_forms
+from aeshield.quantum.gpu import GpuProgram
 from aeshield.quantum.linear import times_constant
 from aeshield.quantum.matrix import MOST_MATRIX_QUBITS, FrozenMatrix
 from aeshield.quantum.plan import Layout
@@ -37,6 +38,7 @@ class Simulator:
             )
         self.circuit = circuit
         self._layout = cache(partial(Layout, circuit))
+        self._gpu = GpuProgram(circuit)
         self._prepared: tuple[Program, FrozenMatrix] | None = None
         self._forms: Forms | None = None
 
@@ -47,6 +49,8 @@ class Simulator:
         self._check(state, weights, angles)
         if get_backend() == "pennylane" or weights.dtype not in (torch.float32, torch.float64):
             return self._on_pennylane(state, weights, angles)
+        if self._gpu.takes(weights):
+            return self._gpu.evolve(state, weights, angles)
         if not _on_kernels(weights):
             return portable.evolve(self.circuit, state, weights, _or_empty(angles, state))
         program, matrix = self._prepare(weights)
@@ -116,8 +120,11 @@ class Simulator:
         def in_kernels(state: Tensor, angles: Tensor | None) -> Tensor:
             return program.expectations(state, weights, observables, angles)
 
+        def on_gpu(state: Tensor, angles: Tensor | None) -> Tensor:
+            return self._gpu.expectations(state, weights, observables, angles)
+
         if not _on_kernels(weights):
-            return self.in_chunks(in_torch, state, angles)
+            return self.in_chunks(on_gpu if self._gpu.takes(weights) else in_torch, state, angles)
         (program, matrix), (_, parts, width) = self._prepare(weights), state.shape
         if parts == 1 and not self.circuit.n_uploads and program.avoidable_cost(state.shape[0]) > 0:
             forms = self._forms_for(program, observables, width)
