@@ -45,7 +45,7 @@ def test_a_colleague_gets_every_model_with_no_training(study, clone):
 
 
 def test_experiments_run_on_their_own_copies_of_the_code(clone, home):
-    # DVC writes the cache's path into each copy's settings as ASCII; see docs/install.md.
+    # DVC writes the cache's path into each copy's settings as ASCII; see docs/pipeline.md.
     (home / "cache").symlink_to(clone / ".dvc/cache")
     clone.run("dvc", "cache", "dir", "--local", home / "cache")
     before = (clone / "metrics/summary.json").read_bytes()

@@ -78,7 +78,7 @@ def run_through_kills(project, killer, n_stages):
         finished |= recorded(project)
         if run.returncode == 0:
             return
-        if torn := killer.done.total() == before:  # only DVC leaves a file half written; see docs/parallel.md
+        if torn := killer.done.total() == before:  # only DVC leaves a file half written; see docs/pipeline.md
             assert "dvc.lock" in output or (mode == "dvc" and "RWLock" in output), output
             if "dvc.lock" in output:
                 (project / "dvc.lock").unlink()
