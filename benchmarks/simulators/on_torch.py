@@ -1,6 +1,7 @@
 """The simulators that torch drives: ours, and PennyLane's `default.qubit` and `lightning.qubit`."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,21 +14,25 @@ from simulators.points import AUTOGRAD, OURS, Point, Problem, Task
 def task_for(simulator: str, point: Point, problem: Problem) -> Task:
     learns = point.workload not in ("infer", "attack")
     if simulator in (OURS, AUTOGRAD):
-        model, parameters = _ours(point, problem)
+        ours, model, parameters = _ours(point, problem)
     else:
         parameters = [torch.tensor(values) for values in problem.parameters]
         model = _pennylane(simulator, point, parameters)
     for parameter in parameters:
         parameter.requires_grad_(learns)
-    inputs, labels = (
-        torch.tensor(problem.inputs, requires_grad=point.workload == "attack"),
-        torch.tensor(problem.labels),
-    )
+    inputs = torch.tensor(problem.inputs, requires_grad=point.workload == "attack")
+    labels = None if point.workload == "qae" else torch.tensor(problem.labels)
     if point.workload == "infer":
         return Task(lambda: [model(inputs)])
-    if not learns:
-        return gradient_task(model, inputs, labels, [inputs])
-    return training_task(model, inputs, None if point.workload == "qae" else labels, parameters)
+    task = (
+        training_task(model, inputs, labels, parameters) if learns else gradient_task(model, inputs, labels, [inputs])
+    )
+
+    def in_one_call() -> list[Tensor]:
+        step = ours.loss_and_gradients(inputs, labels, of="weights" if learns else "images")
+        return [step.outputs, *step.gradients]
+
+    return task._replace(run=in_one_call) if simulator == OURS else task
 
 
 def gradient_task(
@@ -50,7 +55,8 @@ def training_task(
     return Task(gradient_task(model, inputs, labels, parameters).run, parameters[0].detach().neg_)
 
 
-def _ours(point: Point, problem: Problem) -> tuple[Callable[[Tensor], Tensor], list[Tensor]]:
+def _ours(point: Point, problem: Problem) -> tuple[Any, Callable[[Tensor], Tensor], list[Tensor]]:
+    """Return our model, its function from images to logits or fidelities, and its parameters."""
     from aeshield import QAE, VQC
 
     model: QAE | VQC
@@ -67,7 +73,7 @@ def _ours(point: Point, problem: Problem) -> tuple[Callable[[Tensor], Tensor], l
     parameters: list[Tensor] = list(model.parameters())
     for parameter, values in zip(parameters, problem.parameters, strict=True):
         parameter.detach().copy_(torch.from_numpy(values))
-    return model.trash_fidelity if isinstance(model, QAE) else model, parameters
+    return model, model.trash_fidelity if isinstance(model, QAE) else model, parameters
 
 
 def _pennylane(name: str, point: Point, parameters: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:

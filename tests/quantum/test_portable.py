@@ -121,8 +121,8 @@ def test_kernels_for_single_images_agree(parts, width, learns, monkeypatch):
     simulator = Simulator(Circuit(8, (uploads, entanglers + uploads[::-1], entanglers[1:])))
     values = [torch.randn(shape) for shape in [(2, parts, width), (2, 8, 3), (2, 48)]]
     observables, results = torch.randn(256, 3), []
-    monkeypatch.setattr("aeshield.quantum.cpu._is_quicker_singly", lambda *_, **__: True)
-    monkeypatch.delattr("aeshield.quantum.kernels.forward")
+    monkeypatch.setattr("aeshield.quantum.cpu.Program.runs_singly", lambda *_: True)
+    monkeypatch.delattr("aeshield.quantum.kernels.run")
     for dtype in (torch.float32, torch.float64):
         tensors = [one.to(dtype, copy=True).requires_grad_(wanted) for one, wanted in zip(values, learns, strict=True)]
         means = simulator.expectations(*tensors[:2], observables.to(dtype), tensors[2])

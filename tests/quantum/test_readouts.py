@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from aeshield import VQC, certify
-from aeshield.quantum import kernels
 
 
 @pytest.fixture(autouse=True)
@@ -41,21 +40,20 @@ def test_register_grows_to_hold_the_classes_and_certificates_follow(shape, n_cla
 
 
 @pytest.mark.parametrize(("n_qubits", "width"), [(3, 3), (10, 24)])
-def test_narrow_inputs_cost_one_run_of_their_basis_states(n_qubits, width, monkeypatch):
+def test_narrow_inputs_cost_one_run_of_their_basis_states(n_qubits, width, simulated):
     model, images = VQC(n_qubits=n_qubits, n_layers=300, n_classes=4), torch.randn(128, width, requires_grad=True)
     direction = torch.randn(128, 4) / 10
 
     expected = model.final_state(images).square().sum(1) @ model._signs
     expected = expected, *torch.autograd.grad(expected, [images, model.weights], direction)
-    sizes, forward = [], kernels.forward
-    monkeypatch.setattr(kernels, "forward", lambda *all: (sizes.append(all[1] - all[0]), forward(*all)))
+    simulated.clear()
 
     alone = model(images[:1])
     for leaves in ([images], [images], [images, model.weights]):
         logits = model.requires_grad_(len(leaves) == 2)(images)
         answers = logits, *torch.autograd.grad(logits, leaves, direction)
         torch.testing.assert_close(answers, expected[: len(answers)], rtol=0, atol=1e-5)
-    assert sum(sizes) == 1 + width
+    assert sum(simulated) == 1 + width
     torch.testing.assert_close(alone, logits[:1], rtol=0, atol=1e-6)
     model.weights.data += 0.1
     assert (model(images) - logits).abs().max() > 1e-3

@@ -14,7 +14,6 @@ from numba.core.codegen import get_host_cpu_features
 
 from aeshield.classifiers.vqc import VQC
 from aeshield.defenses.qae import QAE
-from aeshield.quantum import kernels
 from aeshield.quantum.ansatz import layered
 from aeshield.quantum.plan import Plan
 from aeshield.quantum.simd import LANES
@@ -29,14 +28,6 @@ def _two_threads():
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(before)
-
-
-@pytest.fixture
-def simulated(monkeypatch):
-    """Record the size of every batch that the forward kernel runs."""
-    sizes, forward = [], kernels.forward
-    monkeypatch.setattr(kernels, "forward", lambda *all: (sizes.append(all[1] - all[0]), forward(*all)))
-    return sizes
 
 
 def frozen(n_layers=120):
@@ -91,10 +82,9 @@ def test_attack_pays_for_no_weight_gradient(encoding, is_frozen, monkeypatch):
     model = VQC(n_qubits=10, n_layers=20, n_classes=3, encoding=encoding)
     images = torch.rand(3, *model.image_shape, requires_grad=True)
     expected = torch.autograd.grad(model(images).sum(), [images, model.weights])[0]
-    sums, new_sums = [], Plan.new_sums
-    monkeypatch.setattr(Plan, "new_sums", lambda *args, **options: sums.extend(new_sums(*args, **options)) or sums)
+    monkeypatch.delattr(Plan, "new_sums")
     torch.testing.assert_close(input_gradient(model.requires_grad_(not is_frozen), images)[1], expected)
-    assert [array.size for array in sums] == [0, 0]
+    model.loss_and_gradients(images, torch.arange(3), of="images")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -151,7 +141,8 @@ def test_same_bytes_from_several_threads_at_once():
     model, images = frozen().requires_grad_(), torch.rand(100, 128)
 
     def step(_):
-        return torch.autograd.grad(model(images).square().sum(), model.weights)[0]
+        by_autograd = torch.autograd.grad(model(images).square().sum(), model.weights)
+        return torch.cat([*by_autograd, *model.loss_and_gradients(images, torch.arange(100) % 3).gradients])
 
     expected = step(None)
     with ThreadPoolExecutor(4) as pool:
@@ -247,5 +238,8 @@ for n_qubits, encoding, batch in [(2, "amplitude", 19), (6, "reuploading", 9), (
             logits, leaves = model(images), [images, model.weights][: 1 + learns]
             answers.append([logits, *torch.autograd.grad(logits.sum(), leaves)])
         torch.testing.assert_close(*answers, rtol=0, atol=2e-5, check_dtype=False)
+        labels, of = torch.arange(batch) % 2, "weights" if learns else "images"
+        steps = [one.loss_and_gradients(images, labels, of=of) for one in (ours, model)]
+        torch.testing.assert_close(*steps, rtol=0, atol=2e-5, check_dtype=False)
 """
     run_script(script, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2,+fma")

@@ -7,10 +7,13 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
+from aeshield.core.model import Step, output_loss
+from aeshield.quantum import direct
 from aeshield.quantum.ansatz import Entangler, Topology
-from aeshield.quantum.embedding import amplitudes, embed, fit_register
+from aeshield.quantum.embedding import embed, fit_register
 from aeshield.quantum.meter import Meter
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
+from aeshield.quantum.modules import is_unaltered, registered
 from aeshield.quantum.noise import Noise, Shots
 from aeshield.quantum.precision import full_precision
 from aeshield.quantum.readout import z_signs
@@ -78,16 +81,35 @@ class VQC(CircuitModel):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to logits (batch, classes)."""
-        weights, head = self.weights, self.head
+        weights, meter, head = registered(self, "weights"), registered(self, "_meter"), self.head
         if self.uploads is None:  # the meter normalises, in the same pass as the circuit
-            means = self._meter.forward(amplitudes(images, self.n_qubits, weights.dtype), weights)
+            means = meter.of_images(images, weights)
         else:
             state, angles = self.circuit_inputs(images)
-            means = self._meter.forward(state, weights, angles)
+            means = meter.forward(state, weights, angles)
         if head is not None:
             with full_precision(means):
                 means = head(means)
         return means if self.logit_scale == 1 else self.logit_scale * means
+
+    def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
+        meter, uploads = registered(self, "_meter"), registered(self, "uploads")
+        if targets is None or self.head is not None or (observables := meter.exact_observables) is None:
+            return None
+        if not (is_unaltered(self, VQC) and (uploads is None or is_unaltered(uploads, Uploads))):
+            return None
+        weights = registered(self, "weights")
+        encoding = () if uploads is None else (registered(uploads, "scale"), registered(uploads, "bias"))
+        return direct.step(
+            meter.simulator,
+            observables,
+            inputs,
+            targets,
+            weights,
+            encoding,
+            of_images=of_images,
+            scale=self.logit_scale,
+        )
 
     def circuit_inputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """Map images (batch, ...) to the circuit's first states (batch, 1, width) and its uploads' angles, if any."""
@@ -124,6 +146,12 @@ class VQC(CircuitModel):
             forms = torch.tensordot(self.head.weight.double(), forms, 1)
             forms.diagonal(dim1=1, dim2=2).add_(self.head.bias[:, None])
         return forms.mul_(self.logit_scale)
+
+    def _loss_and_outputs(self, images: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
+        if labels is None:
+            raise ValueError("A classifier's loss needs labels: one class index for each image.")
+        logits = self(images)
+        return output_loss(logits, labels), logits
 
     def _build_circuits(self, shots: int | None, noise: Noise) -> None:
         uploading_layers = 0 if self.uploads is None else len(self.uploads.scale)

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
@@ -12,6 +12,14 @@ from torch.nn.functional import cross_entropy, mse_loss
 Shape = tuple[int, int, int]  # (channels, height, width)
 
 _FAMILIES = ("aeshield.classifiers", "aeshield.defenses")
+
+
+class Step(NamedTuple):
+    """A batch's mean loss, the logits or fidelities that it came from, and its gradients, all without a graph."""
+
+    loss: float
+    outputs: Tensor
+    gradients: tuple[Tensor, ...]
 
 
 class Model(nn.Module):
@@ -52,6 +60,10 @@ class Model(nn.Module):
         """Return what training minimises on a batch."""
         return plain_loss(self, inputs, targets)
 
+    def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
+        """Differentiate `loss` by the trainable parameters or the images, if the model can do so without autograd."""
+        return None
+
 
 def _from_parts(config: Mapping[str, Any], name: str) -> Any:
     """A composition has what its last part knows, and that is its classifier."""
@@ -60,9 +72,13 @@ def _from_parts(config: Mapping[str, Any], name: str) -> Any:
 
 
 def plain_loss(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-    """Return the cross-entropy for class indices, and the mean squared error for images."""
+    """Return the `output_loss` of a model on a batch."""
     output = model(inputs)
-    output = output[0] if isinstance(output, tuple) else output  # beside a slack or a fidelity
+    return output_loss(output[0] if isinstance(output, tuple) else output, targets)  # beside a slack or a fidelity
+
+
+def output_loss(output: Tensor, targets: Tensor) -> Tensor:
+    """Return the cross-entropy for class indices, and the mean squared error for images."""
     return mse_loss(output, targets) if targets.is_floating_point() else cross_entropy(output, targets)
 
 

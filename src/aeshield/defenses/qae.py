@@ -7,10 +7,13 @@ import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
+from aeshield.core.model import Step
+from aeshield.quantum import direct
 from aeshield.quantum.ansatz import Entangler, Topology
 from aeshield.quantum.circuit import Circuit, Gate, adjoint_weights
 from aeshield.quantum.embedding import amplitudes, embed, fit_register
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
+from aeshield.quantum.modules import is_unaltered
 from aeshield.quantum.noise import Noise, Shots, misread, sample, with_gradient_of
 from aeshield.quantum.readout import probabilities
 from aeshield.quantum.simulator import Simulator
@@ -73,13 +76,19 @@ class QAE(CircuitModel):
         state = amplitudes(images, self.n_qubits, weights.dtype)
         return self._swap_test(self._encoder.expectations(state, weights, self._trash_is_zero).squeeze(1))
 
+    def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
+        if self.shots is not None or self.noise.readout or not is_unaltered(self, QAE):
+            return None
+        return direct.step(self._encoder, self._trash_is_zero, inputs, None, self.weights, of_images=of_images)
+
     def final_state(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the encoder's output."""
         return self._encoder(self._embed(images), self.weights)
 
-    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Return 1 − the mean fidelity. There is no target: the trash alone tells what is lost."""
-        return 1 - self.trash_fidelity(inputs).mean()
+    def _loss_and_outputs(self, images: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The loss is 1 − the mean fidelity. There is no target: the trash alone tells what is lost."""
+        fidelity = self.trash_fidelity(images)
+        return 1 - fidelity.mean(), fidelity
 
     def _build_circuits(self, shots: int | None, noise: Noise) -> None:
         channels = noise.channels(self.n_qubits)

@@ -1,7 +1,6 @@
-"""Take a batch through the CPU kernels and back.
+"""Take a batch through the CPU kernels and back, as one node of autograd's graph.
 
-A small circuit takes microseconds, as does each operation of torch's. So a call is one node of autograd's graph, from
-pixels to means, and one kernel each way.
+A small circuit takes microseconds, as does each operation of torch's. So the node spans all from pixels to means.
 """
 
 from typing import Any
@@ -11,15 +10,13 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from aeshield.quantum import kernels, single
+from aeshield.quantum import single
 from aeshield.quantum.chunks import needs_gradient
+from aeshield.quantum.launch import NO_STATES, NO_TABLE, NO_TURNS, launch, turns_of
 from aeshield.quantum.plan import Layout, Plan
 from aeshield.quantum.simd import LANES
-from aeshield.quantum.threads import run_jobs
 
-_WORK_FOR_A_THREAD = 10_000  # amplitudes × layers × tiles: less is done before another thread could start
-
-NO_TABLE, _NO_STATES = np.empty((0, 0), np.float32), np.empty((0, 0, 0), np.float32)
+_WORTH_ASKING = 10_000  # amplitudes × stages × tiles: with less, the weights' gradient is quicker than the question
 
 
 def refuse_second_derivatives() -> None:
@@ -36,30 +33,16 @@ class TiledCall:
     def __init__(self, plan: Plan, shape: tuple[int, ...], angles: Tensor | None, observables: ndarray) -> None:
         self.plan, self.shape, self.observables = plan, shape, observables
         self.measures, self.uploads = observables is not NO_TABLE, angles is not None
-        self.turns = NO_TABLE, NO_TABLE
-        if angles is not None:
-            halves = angles.detach() * 0.5
-            self.turns = as_array(halves.cos()), as_array(halves.sin())
-        # Whole tiles go to each thread. The deal is fixed, so that sums are the same on every run.
-        tiles = -(-shape[0] // LANES)
-        self.work = tiles * plan.places.size
-        self.threads = threads = min(torch.get_num_threads(), tiles, self.work // _WORK_FOR_A_THREAD) or 1
-        self.edges = [min(LANES * (tiles * thread // threads), shape[0]) for thread in range(threads + 1)]
+        self.turns = NO_TURNS if angles is None else turns_of(as_array(angles.detach()))
+        self.work = -(-shape[0] // LANES) * plan.places.size
 
     def forward(self, state: Tensor, *, keep: bool) -> tuple[Any, Tensor | None]:
         """Return the result, and the final states if they are that result or if we are to `keep` them."""
-        plan, layout, edges = self.plan, self.plan.layout, self.edges
-        final = state.new_empty((self.shape[0], 2, layout.size)) if keep or not self.measures else None
-        means = state.new_empty((self.shape[0], self.observables.shape[1])) if self.measures else None
-        arrays = as_array(state), self.turns, self.observables, as_array(final, _NO_STATES), as_array(means)
-
-        def job(number: int) -> None:
-            kernels.forward(
-                edges[number], edges[number + 1], *arrays, plan.tables, layout.stages, layout.forward_sweeps
-            )
-
-        run_jobs(job, self.threads)
-        return means if self.measures else final, final
+        plan, batch, table = self.plan, self.shape[0], self.observables
+        final = state.new_empty((batch, 2, plan.layout.size)) if keep or not self.measures else None
+        means = np.empty((batch, table.shape[1]), np.float32)
+        launch(plan, batch, as_array(state), self.turns, table, finals=as_array(final, NO_STATES), means=means)
+        return torch.from_numpy(means) if self.measures else final, final
 
     def backward(
         self,
@@ -71,24 +54,22 @@ class TiledCall:
         for_angles: bool,
     ) -> tuple[Any, Any, Any]:
         """Return the gradients that are asked for."""
-        plan, layout, edges = self.plan, self.plan.layout, self.edges
+        batch, parts, width = self.shape
         of_state = cotangent.new_empty(self.shape) if for_state else None
         of_angles = cotangent.new_empty(self.turns[0].shape) if for_angles else None
-        flat = as_array(cotangent if self.measures else cotangent.flatten(1))
-        given = as_array(state, _NO_STATES), self.turns, self.observables, as_array(final, _NO_STATES), flat
-        wanted = as_array(of_state) if for_state else np.empty((0, *self.shape[1:]), np.float32), as_array(of_angles)
-        phase_sums, turn_sums = plan.new_sums(self.threads, wanted=for_weights)
-        sweeps = layout.backward_sweeps if for_weights else layout.inverse_sweeps
-
-        def job(number: int) -> None:
-            sums = phase_sums[number], turn_sums[number]
-            kernels.backward(
-                edges[number], edges[number + 1], *given, *wanted, sums, plan.tables, layout.stages, sweeps
-            )
-
-        run_jobs(job, self.threads)
-        of_weights = torch.from_numpy(plan.weight_gradient(phase_sums, turn_sums)) if for_weights else None
-        return of_state, of_weights, of_angles
+        _, of_weights = launch(
+            self.plan,
+            batch,
+            np.empty((0, parts, width), np.float32) if state is None else as_array(state),
+            self.turns,
+            self.observables,
+            finals=as_array(final, NO_STATES),
+            cotangents=as_array(cotangent if self.measures else cotangent.flatten(1)),
+            of_inputs=as_array(of_state, NO_STATES),
+            of_angles=as_array(of_angles),
+            for_weights=for_weights,
+        )
+        return of_state, torch.from_numpy(of_weights) if for_weights else None, of_angles
 
 
 class SingleCall:
@@ -124,8 +105,8 @@ class SingleCall:
         n_weights, of_state = self.weights.size, cotangent.new_empty(self.shape) if for_state else None
         of_all = cotangent.new_empty(self.angles.shape)
         first_wanted = 0 if for_weights else n_weights if for_angles else self.angles.shape[1]
-        given = as_array(state, _NO_STATES), self.angles, self.observables, as_array(final), as_array(cotangent)
-        single.backward(*given, as_array(of_state, _NO_STATES), as_array(of_all), first_wanted, self.tables)
+        given = as_array(state, NO_STATES), self.angles, self.observables, as_array(final), as_array(cotangent)
+        single.backward(*given, as_array(of_state, NO_STATES), as_array(of_all), first_wanted, self.tables)
         of_weights = of_all[:, :n_weights].sum(0).view(self.weights.shape) if for_weights else None
         return of_state, of_weights, of_all[:, n_weights:] if for_angles else None
 
@@ -154,7 +135,7 @@ class _Run(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives()
         call, (for_state, for_weights, for_angles, _) = ctx.call, ctx.needs_input_grad
-        if for_weights and (for_state or for_angles) and call.work >= _WORK_FOR_A_THREAD:
+        if for_weights and (for_state or for_angles) and call.work >= _WORTH_ASKING:
             for_weights = _is_awaited(ctx.next_functions[1][0])
         return *call.backward(*ctx.saved_tensors, cotangent, for_state, for_weights, for_angles), None
 

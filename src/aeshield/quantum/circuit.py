@@ -44,7 +44,7 @@ class Circuit:
     n_qubits: int
     blocks: tuple[Block, ...]
 
-    @property
+    @cached_property
     def n_layers(self) -> int:
         return len(self.blocks) - 1
 

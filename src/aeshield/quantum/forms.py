@@ -32,16 +32,16 @@ class Forms:
         self.program, self.observables, self.width = program, observables, width
         self._missed_savings = 0.0
 
-    def pay_for(self, state: Tensor, weights: Tensor) -> bool:
+    def pay_for(self, batch: int, *, for_state: bool, for_weights: bool) -> bool:
         """Count this call, and tell whether the forms should answer it."""
         (size, outputs), width = self.observables.shape, self.width
         if outputs * width > min(2 * size, _MOST_NUMBERS / (2 * size)):
             return False
         simulation, products = self.program.cost(width), outputs * width**2
-        savings = self.program.avoidable_cost(len(state)) - len(state) * products / (2 * size)
-        if torch.is_grad_enabled() and weights.requires_grad:
+        savings = self.program.avoidable_cost(batch) - batch * products / (2 * size)
+        if for_weights:
             savings = 3 * savings - 2 * simulation - products
-        elif state.requires_grad:
+        elif for_state:
             savings *= 2
         self._missed_savings += max(savings, 0)
         return savings > 0 and self._missed_savings >= simulation + products

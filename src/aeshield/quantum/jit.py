@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numpy import ndarray
 
-_INCLUDED = ("jit.py", "rows.py", "simd.py", "sweeps.py")
+Arrays = tuple[ndarray, ...]
+
+_INCLUDED = ("jit.py", "losses.py", "rows.py", "simd.py", "sweeps.py")
 _DIGEST = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _INCLUDED))
 
 
@@ -16,6 +19,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # numba's cache watches only a function's own file. It is filed by name, so the name carries the other files.
     function.__qualname__ += f"_{_DIGEST:08x}"
     return njit(function, cache=True, nogil=True, error_model="numpy", **options)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a long function part of the kernel that calls it. As a kernel of its own, it would be compiled twice."""
+    return kernel(function, inline="always")
 
 
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,14 +1,15 @@
-"""Run a plan on rows `start` to `stop` of a batch, a tile at a time. Checks, and room for results, are the caller's.
+"""Run a plan on one thread's share of a batch, a tile at a time. Checks, and room for results, are the caller's.
 
 Arrays are contiguous float32, and an empty one is not wanted. `inputs` are (batch, parts, width), `finals`
 (batch, 2, amplitudes), and `turns` the cosines and the sines (batch, uploads) of half of each angle. With `observables`
-(amplitudes, outputs), the inputs are normalised first, and the result is their `means` (batch, outputs).
+(amplitudes, outputs), the inputs are normalised first, and the result is `scale` × their `means` (batch, outputs).
 """
 
 import numpy as np
 from numpy import ndarray
 
-from aeshield.quantum.jit import kernel
+from aeshield.quantum.jit import Arrays, inlined, kernel
+from aeshield.quantum.losses import CROSS_ENTROPY, INFIDELITY, NO_LOSS, cross_entropy, infidelity
 from aeshield.quantum.rows import new_rows, new_tiles, read_rows, write_gradients
 from aeshield.quantum.simd import LANES
 from aeshield.quantum.sweeps import (
@@ -23,116 +24,129 @@ from aeshield.quantum.sweeps import (
     unpack,
 )
 
-Arrays = tuple[ndarray, ...]
-
+_UPLOADS, _FORWARD, _BACKWARD, _LEARNING = range(4)  # a stage's `spans`
 _COLUMN, _REACH = 5, 6  # of a row of `uploads`
 
 
 @kernel
-def forward(
-    start: int,
-    stop: int,
+def run(
+    thread: int,
+    threads: int,
+    batch: int,
     inputs: ndarray,
     turns: Arrays,
     observables: ndarray,
+    scale: float,
     finals: ndarray,
     means: ndarray,
-    tables: Arrays,
-    stages: Arrays,
-    sweeps: ndarray,
-) -> None:
-    """Write `finals`, `means` or both."""
-    entry, places, phases, tangents = tables
-    is_layer, first_uploads, uploads, phase_sweeps = stages
-    last, n_bits, n_outputs = len(places) - 1, tangents.shape[1], observables.shape[1]
-    tile, rows, input_bits = (
-        new_tiles(2 * LANES * len(entry), 1)[0],
-        new_rows(inputs, stop - start),
-        _bits_for(inputs.shape[2]),
-    )
-    lane_turns, lane_means = _new_lanes(2 * len(uploads)), _new_lanes(n_outputs)
-    for first in range(start, stop, LANES):
-        count = min(LANES, stop - first)
-        if rows.shape[1] * rows.shape[2] < 2 * len(entry):
-            for position in range(2 * LANES * len(entry)):
-                tile[position] = 0
-        read_rows(inputs, first, count, rows, n_outputs > 0)
-        pack((tile, entry, rows, 0, count, rows.shape[1], rows.shape[2]))
-        _to_lanes(turns[0], first, count, lane_turns, 0, 2)
-        _to_lanes(turns[1], first, count, lane_turns, 1, 2)
-        for stage in range(last + 1):
-            schedule = sweeps if is_layer[stage] else phase_sweeps
-            apply_layer((tile, stage, n_bits, places, phases, tangents, schedule, len(schedule)))
-            for upload in range(first_uploads[stage], first_uploads[stage + 1]):
-                reach, column = max(uploads[upload, _REACH], input_bits), uploads[upload, _COLUMN]
-                apply_upload((tile, reach, places[stage], uploads[upload], lane_turns[2 * column]))
-        if len(finals):
-            unpack((tile, places[last], finals, first, stop, 2, len(entry)))
-        if n_outputs:
-            measure((tile, places[last], len(entry), observables, n_outputs, lane_means))
-            _from_lanes(lane_means, 1.0, means, first, count)
-
-
-@kernel
-def backward(
-    start: int,
-    stop: int,
-    inputs: ndarray,
-    turns: Arrays,
-    observables: ndarray,
-    finals: ndarray,
+    loss: int,
+    labels: ndarray,
     cotangents: ndarray,
     of_inputs: ndarray,
     of_angles: ndarray,
     sums: Arrays,
     tables: Arrays,
     stages: Arrays,
-    sweeps: ndarray,
-) -> None:
-    """Take the result's flat `cotangents` (batch, numbers) back. The circuit is undone, so no state in between is kept.
+) -> float:
+    """Go one way or both, and return this thread's part of the batch's mean loss.
 
-    Only the weights' gradient, which is added to `sums`, and the angles' need the state beside its cotangent.
+    - Forwards: write `finals`, `means` or both.
+    - Backwards, given the result's flat `cotangents` (batch, numbers): start from `finals`, write the gradients
+      `of_inputs` and `of_angles`, and add to this thread's `sums`, which give the weights' gradient.
+    - Both, given a `loss`: turn each tile round while it is in the cache.
     """
-    entry, places, phases, tangents = tables
-    is_layer, first_uploads, uploads, phase_sweeps = stages
-    phase_sums, turn_sums = sums
-    last, n_bits, n_outputs = len(places) - 1, tangents.shape[1], observables.shape[1]
-    tiles, rows = new_tiles(2 * LANES * len(entry), 2), new_rows(of_inputs, min(stop - start, len(of_inputs)))
-    cotile, tile, input_bits = tiles[0], tiles[1], _bits_for(of_inputs.shape[2])
-    lane_turns, of_turns, of_means = _new_lanes(2 * len(uploads)), _new_lanes(len(uploads)), _new_lanes(n_outputs)
+    # Whole tiles go to each thread. The deal is fixed, so that sums are the same on every run.
+    n_tiles = -(-batch // LANES)
+    start, stop = LANES * (n_tiles * thread // threads), min(LANES * (n_tiles * (thread + 1) // threads), batch)
+    entry, ends, size = tables[0], tables[1][-1], len(tables[0])
+    n_outputs, n_uploads, input_bits = observables.shape[1], turns[0].shape[1], _bits_for(inputs.shape[2])
+    goes_forth, goes_back = not len(cotangents), len(cotangents) > 0 or loss != NO_LOSS
+    tiles = new_tiles(2 * LANES * size, 1 + goes_back)
+    cotile, tile = tiles[0], tiles[-1]
+    rows, of_rows = new_rows(inputs, goes_forth * (stop - start)), new_rows(of_inputs, stop - start)
+    lanes = np.zeros((3 * n_uploads + 2 * n_outputs, LANES), np.float32)
+    lane_turns, of_turns = lanes[: 2 * n_uploads], lanes[2 * n_uploads : 3 * n_uploads]
+    lane_means, of_means = lanes[3 * n_uploads :][:n_outputs], lanes[3 * n_uploads :][n_outputs:]
+    total, share = 0.0, 1 / batch
     for first in range(start, stop, LANES):
         count = min(LANES, stop - first)
-        if len(finals):
-            pack((tile, places[last], finals, first, stop, 2, len(entry)))
-        if n_outputs:
-            _to_lanes(cotangents, first, count, of_means, 0, 1)
-            unmeasure((tile, cotile, places[last], len(entry), observables, n_outputs, of_means))
-        else:
-            pack((cotile, places[last], cotangents, first, stop, 2, len(entry)))
         _to_lanes(turns[0], first, count, lane_turns, 0, 2)
         _to_lanes(turns[1], first, count, lane_turns, 1, 2)
-        for stage in range(last, -1, -1):
-            for upload in range(first_uploads[stage + 1] - 1, first_uploads[stage] - 1, -1):
-                reach, column = max(uploads[upload, _REACH], input_bits), uploads[upload, _COLUMN]
-                turn, of_turn = lane_turns[2 * column], of_turns[column]
-                undo_upload((tile, cotile, reach, places[stage], uploads[upload], turn, of_turn))
-            schedule = sweeps if is_layer[stage] else phase_sweeps
-            layer = stage, n_bits, places, phases, tangents, schedule, len(schedule)
-            if len(phase_sums):
-                undo_layer((tile, cotile, *layer, phase_sums, turn_sums))
-            else:
-                for number in range(2 if len(uploads) else 1):
-                    unapply_layer((tiles[number], *layer))
+        if goes_forth:
+            if rows.shape[1] * rows.shape[2] < 2 * size:
+                for position in range(2 * LANES * size):
+                    tile[position] = 0
+            read_rows(inputs, first, count, rows, n_outputs > 0)
+            pack((tile, entry, rows, 0, count, rows.shape[1], rows.shape[2]))
+            _apply_stages(tile, lane_turns, input_bits, tables, stages)
+            if len(finals):
+                unpack((tile, ends, finals, first, stop, 2, size))
+            if n_outputs:
+                measure((tile, ends, size, observables, n_outputs, lane_means))
+                _from_lanes(lane_means, scale, means, first, count)
+        elif len(finals):
+            pack((tile, ends, finals, first, stop, 2, size))
+        if not goes_back:
+            continue
+
+        if loss == CROSS_ENTROPY:
+            total += share * cross_entropy(lane_means, count, labels[first:], scale, share, of_means)
+        elif loss == INFIDELITY:
+            total += share * infidelity(lane_means, count, share, of_means)
+        elif n_outputs:
+            _to_lanes(cotangents, first, count, of_means, 0, 1)
+        if n_outputs:
+            unmeasure((tile, cotile, ends, size, observables, n_outputs, of_means))
+        else:
+            pack((cotile, ends, cotangents, first, stop, 2, size))
+        _undo_stages(tiles, lane_turns, input_bits, tables, stages, of_turns, sums, thread)
         if len(of_angles):
             _from_lanes(of_turns, 0.5, of_angles, first, count)
         if len(of_inputs):
-            unpack((cotile, entry, rows, 0, count, rows.shape[1], rows.shape[2]))
-            write_gradients(inputs, first, count, rows, of_inputs, n_outputs > 0)
+            unpack((cotile, entry, of_rows, 0, count, of_rows.shape[1], of_rows.shape[2]))
+            write_gradients(inputs, first, count, of_rows, of_inputs, n_outputs > 0)
+    return total
 
 
-@kernel
-def _new_lanes(count: int) -> ndarray:
-    return np.zeros((count, LANES), np.float32)
+@inlined
+def _apply_stages(tile: ndarray, turns: ndarray, input_bits: int, tables: Arrays, stages: Arrays) -> None:
+    _, places, phases, tangents = tables
+    spans, uploads, sweeps = stages
+    for stage in range(len(places)):
+        schedule = sweeps[spans[stage, _FORWARD, 0] : spans[stage, _FORWARD, 1]]
+        apply_layer((tile, stage, tangents.shape[1], places, phases, tangents, schedule, len(schedule)))
+        for upload in range(spans[stage, _UPLOADS, 0], spans[stage, _UPLOADS, 1]):
+            reach, column = max(uploads[upload, _REACH], input_bits), uploads[upload, _COLUMN]
+            apply_upload((tile, reach, places[stage], uploads[upload], turns[2 * column]))
+
+
+@inlined
+def _undo_stages(
+    tiles: ndarray,
+    turns: ndarray,
+    input_bits: int,
+    tables: Arrays,
+    stages: Arrays,
+    of_turns: ndarray,
+    sums: Arrays,
+    thread: int,
+) -> None:
+    """Take a cotangent and its state back. Only the weights' gradient and the angles' need the state."""
+    _, places, phases, tangents = tables
+    spans, uploads, sweeps = stages
+    phase_sums, turn_sums = sums
+    cotile, tile, way = tiles[0], tiles[1], _LEARNING if len(phase_sums) else _BACKWARD
+    for stage in range(len(places) - 1, -1, -1):
+        for upload in range(spans[stage, _UPLOADS, 1] - 1, spans[stage, _UPLOADS, 0] - 1, -1):
+            reach, column = max(uploads[upload, _REACH], input_bits), uploads[upload, _COLUMN]
+            undo_upload((tile, cotile, reach, places[stage], uploads[upload], turns[2 * column], of_turns[column]))
+        schedule = sweeps[spans[stage, way, 0] : spans[stage, way, 1]]
+        layer = stage, tangents.shape[1], places, phases, tangents, schedule, len(schedule)
+        if len(phase_sums):
+            undo_layer((tile, cotile, *layer, phase_sums[thread], turn_sums[thread]))
+        else:
+            for number in range(2 if len(uploads) else 1):
+                unapply_layer((tiles[number], *layer))
 
 
 @kernel

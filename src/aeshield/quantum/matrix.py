@@ -22,9 +22,9 @@ class FrozenMatrix:
         self._missed_savings = 0.0
         self.rows: Tensor | None = None  # row i is the final state of basis state i
 
-    def pays_for(self, state: Tensor) -> bool:
+    def pays_for(self, batch: int, parts: int, width: int) -> bool:
         """Count this call, and tell whether the matrix should answer it."""
-        program, (batch, parts, width) = self._program, state.shape
+        program = self._program
         savings = program.avoidable_cost(batch) - (batch + _READ_COST) * width
         if parts > 1 or savings <= 0 or program.circuit.n_qubits > MOST_MATRIX_QUBITS:
             return False

@@ -2,9 +2,10 @@
 
 from torch import Tensor, nn
 
+from aeshield.quantum import direct
 from aeshield.quantum.chunks import needs_gradient
 from aeshield.quantum.circuit import Circuit
-from aeshield.quantum.embedding import normalised
+from aeshield.quantum.embedding import amplitudes, normalised
 from aeshield.quantum.linear import times_constant
 from aeshield.quantum.noise import misread, sample, with_gradient_of
 from aeshield.quantum.simulator import Simulator
@@ -35,6 +36,18 @@ class Meter(nn.Module):
             # The gradient is the exact model's, so no density matrix has to go backwards.
             return with_gradient_of(simulator.expectations(state, weights, exact), sampled(state.detach(), None))
         return simulator.in_chunks(sampled, state, angles)
+
+    def of_images(self, images: Tensor, weights: Tensor) -> Tensor:
+        """Do the same for images (batch, ...) as amplitudes."""
+        exact = self.exact_observables
+        if exact is not None and (means := direct.means(self.simulator, exact, images, weights)) is not None:
+            return means
+        return self.forward(amplitudes(images, self.simulator.circuit.n_qubits, weights.dtype), weights)
+
+    @property
+    def exact_observables(self) -> Tensor | None:
+        """The observables whose plain expectations are our means. With shots there are none."""
+        return self._buffers["_misread_observables"] if self.shots is None else None  # quicker than the attribute
 
     def frequencies(self, state: Tensor, weights: Tensor, angles: Tensor | None = None) -> Tensor:
         """Map states of unit norm to the share (batch, amplitudes) of each reading."""

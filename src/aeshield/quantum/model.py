@@ -1,12 +1,12 @@
 """What the quantum classifier and the quantum autoencoder share."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import PositiveInt, validate_call
-from torch import nn
+from torch import Tensor, nn
 
-from aeshield.core.model import Model
+from aeshield.core.model import Model, Step
 from aeshield.quantum.ansatz import layered
 from aeshield.quantum.circuit import Block, Circuit
 from aeshield.quantum.noise import Noise, Shots
@@ -34,10 +34,38 @@ class CircuitModel(Model):
         self.shots, self.noise = shots, noise
         self.config.update(shots=shots, noise=noise.model_dump(exclude_defaults=True) or None)
 
+    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return self._loss_and_outputs(inputs, targets)[0]
+
+    def loss_and_gradients(
+        self, images: Tensor, labels: Tensor | None = None, *, of: Literal["weights", "images"] = "weights"
+    ) -> Step:
+        """Return a batch's loss, its outputs, and the gradients of the images or of each parameter that requires one.
+
+        The loss is a VQC's mean cross-entropy, or a QAE's 1 − mean fidelity. The CPU kernels do all this in one pass
+        where they can, and autograd does it elsewhere. No `.grad` is touched.
+        """
+        if of not in ("weights", "images"):
+            raise ValueError(f"of must be 'weights' or 'images', got {of!r}.")
+        if step := self.fused_step(images, labels, of_images=of == "images"):
+            return step
+        if of == "images":
+            images = (images.detach() if images.is_floating_point() else images.to(self.weights.dtype)).requires_grad_()
+        leaves = [images] if of == "images" else [weight for weight in self.parameters() if weight.requires_grad]
+        if not leaves:
+            raise ValueError("No weight requires a gradient. Call `requires_grad_()` first, or pass of='images'.")
+        with torch.enable_grad():
+            loss, outputs = self._loss_and_outputs(images, labels)
+        gradients = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        return Step(loss.item(), outputs.detach(), gradients)
+
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.config.items() if value is not None)
 
     def _build_circuits(self, shots: int | None, noise: Noise) -> None:
+        raise NotImplementedError
+
+    def _loss_and_outputs(self, images: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
     def _layers(self, *, channels: Block = (), uploading_layers: int = 0) -> Circuit:

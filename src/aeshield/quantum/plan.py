@@ -11,7 +11,7 @@ its uploads follow. The last is such a stage.
 
 import math
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from numpy import ndarray
@@ -43,12 +43,8 @@ class Layout:
         # Each stage's row of the two tables, and then those tables.
         self.entanglers = np.array([distinct[block] for block in blocks]), np.stack(sources), np.stack(signs)
         self.is_layer = np.array([stage.is_layer for stage in circuit.stages])
-        first_uploads = np.cumsum([0, *(len(stage.singles) for stage in circuit.stages)])
-        phase_sweeps = np.array([(PHASED_BITS, 0, 0, self.size >> PHASED_BITS)], np.uint32)
-        self.stages = self.is_layer, first_uploads, _uploads(circuit, n_bits), phase_sweeps
-        self.forward_sweeps = _schedule(n_bits, WIDEST_FORWARD)
-        self.inverse_sweeps = self.forward_sweeps[::-1].copy()
-        self.backward_sweeps = _schedule(n_bits, WIDEST_BACKWARD)[::-1].copy()
+        self.stages = _stages(circuit, n_bits)
+        self.passes = len(blocks) * n_bits + circuit.n_uploads  # of one wire each, over all amplitudes
 
     @cached_property
     def single_tables(self) -> tuple[ndarray, ...]:
@@ -67,18 +63,31 @@ class Plan:
         self.tables = layout.entry, self.places, np.empty((n_stages, layout.size, 2), np.float32), self.tangents
         _fill(weights, layout.is_layer, *layout.entanglers, *self.tables, self.flips)
 
-    def new_sums(self, copies: int, *, wanted: bool) -> tuple[ndarray, ndarray]:
-        """Allocate what the backward kernel adds to, one copy a thread. Unless they are `wanted`, they are empty."""
-        rows = copies, len(self.places) if wanted else 0
-        return np.zeros((*rows, self.layout.size), np.float32), np.zeros((*rows, self.layout.n_bits, LANES), np.float32)
+    def new_sums(self, copies: int) -> tuple[ndarray, ndarray]:
+        """Allocate what the backward pass adds to, one copy a thread."""
+        phase_sums = np.zeros((copies, *self.places.shape), np.float32)
+        return phase_sums, np.zeros((copies, *self.tangents.shape, LANES), np.float32)
 
     def weight_gradient(self, phase_sums: ndarray, turn_sums: ndarray) -> ndarray:
-        """Turn the backward kernel's sums into the gradient (layers, qubits, 3)."""
+        """Turn the backward pass's sums into the gradient (layers, qubits, 3)."""
         gradient, (blocks, sources, _) = np.empty(self._shape, np.float32), self.layout.entanglers
         _differentiate(
             phase_sums, turn_sums, self.layout.is_layer, blocks, sources, self.tangents, self.flips, gradient
         )
         return gradient
+
+
+def _stages(circuit: Circuit, n_bits: int) -> tuple[ndarray, ndarray, ndarray]:
+    """Return each stage's spans (stages, 4, 2) of rows, and the uploads and the sweeps that those are rows of.
+
+    The spans are of its uploads, and of its sweeps forwards, backwards, and backwards with the weights' gradient.
+    """
+    forward, phases = _schedule(n_bits, WIDEST_FORWARD), [(PHASED_BITS, 0, 0, 2**n_bits >> PHASED_BITS)]
+    schedules = phases, forward, forward[::-1], _schedule(n_bits, WIDEST_BACKWARD)[::-1]
+    of_phases, *of_layer = pairwise(accumulate(map(len, schedules), initial=0))
+    uploads = pairwise(accumulate((len(stage.singles) for stage in circuit.stages), initial=0))
+    spans = [[next(uploads), *(of_layer if stage.is_layer else [of_phases] * 3)] for stage in circuit.stages]
+    return np.array(spans), _uploads(circuit, n_bits), np.array(list(chain(*schedules)), np.uint32)
 
 
 def _uploads(circuit: Circuit, n_bits: int) -> ndarray:
@@ -94,7 +103,7 @@ def _uploads(circuit: Circuit, n_bits: int) -> ndarray:
     return np.array(first + [(*row, n_bits) for row in rows[opening:]], np.int32).reshape(-1, 7)
 
 
-def _schedule(n_bits: int, widest: int) -> ndarray:
+def _schedule(n_bits: int, widest: int) -> list[tuple[int, int, int, int]]:
     """List a layer's sweeps from the lowest bit up, as (width, lowest bit, first group, end group).
 
     Lower bits are finished block by block, at every scale, while a block is in some cache.
@@ -111,12 +120,11 @@ def _schedule(n_bits: int, widest: int) -> ndarray:
         blocks = [visit for block in range(start, stop, 2**top.start) for visit in visits(n_spans - 1, block)]
         return [*blocks, (top, start, stop)]
 
-    rows = [
+    return [
         (len(span), span[0], first, min(first + LONGEST_SUM, stop >> len(span)))
         for span, start, stop in visits(len(spans), 0)
         for first in range(start >> len(span), stop >> len(span), LONGEST_SUM)
     ]
-    return np.array(rows, np.uint32)
 
 
 @kernel
@@ -147,9 +155,10 @@ def _fill(
             half_turns = np.rint(theta / math.pi)
             tangents[stage, bit] = math.tan((theta - half_turns * math.pi) / 2)
             tangent = np.float64(tangents[stage, bit])  # as rounded, so that the gate stays unitary
-            cos = (1 if half_turns % 4 < 2 else -1) / math.sqrt(1 + tangent * tangent)
+            quadrant = half_turns - 4 * np.floor(half_turns / 4)  # `%` is a slow call
+            cos = (1 if quadrant < 2 else -1) / math.sqrt(1 + tangent * tangent)
             one = complex(cos * math.cos(phi), cos * math.sin(phi))
-            if half_turns % 2 == 1:
+            if quadrant in (1, 3):
                 flip |= 1 << bit
                 _double(before, bit, -one, one.conjugate())
             else:

@@ -27,7 +27,7 @@ def new_tiles(length: int, count: int) -> ndarray:
 @kernel
 def new_rows(batch: ndarray, count: int) -> ndarray:
     """Make room for up to one tile's rows of a batch (batch, parts, width)."""
-    return np.zeros((min(count, LANES), batch.shape[1], -(-batch.shape[2] // LANES) * LANES), np.float32)
+    return np.zeros((min(count, len(batch), LANES), batch.shape[1], -(-batch.shape[2] // LANES) * LANES), np.float32)
 
 
 @summing_kernel

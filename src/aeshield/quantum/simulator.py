@@ -5,22 +5,25 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from aeshield.core.runtime import get_backend
 from aeshield.quantum import mixed, portable
 from aeshield.quantum.chunks import fits, in_tiles, needs_gradient
 from aeshield.quantum.circuit import Circuit
-from aeshield.quantum.cpu import Program
+from aeshield.quantum.cpu import Program, Table
 from aeshield.quantum.embedding import normalised
 from aeshield.quantum.forms import Forms, read_forms
 from aeshield.quantum.gpu import GpuProgram
 from aeshield.quantum.linear import times_constant
 from aeshield.quantum.matrix import MOST_MATRIX_QUBITS, FrozenMatrix
-from aeshield.quantum.plan import Layout
+from aeshield.quantum.plan import Layout, Plan
 from aeshield.quantum.readout import probabilities
 
 _LIVE_STATES = 8  # what an image may need at once, with its gradient
+
+_Prepared = tuple[Program, FrozenMatrix]
 
 
 class Simulator:
@@ -36,11 +39,12 @@ class Simulator:
                 f"{circuit.n_qubits}: each state would be {4**circuit.n_qubits >> 18} MB, and gradients keep dozens. "
                 "Shots and readout error have no such limit."
             )
-        self.circuit = circuit
+        self.circuit, self._weights_shape = circuit, (circuit.n_layers, circuit.n_qubits, 3)
         self._layout = cache(partial(Layout, circuit))
         self._gpu = GpuProgram(circuit)
-        self._prepared: tuple[Program, FrozenMatrix] | None = None
+        self._prepared: _Prepared | None = None
         self._forms: Forms | None = None
+        self._table: Table | None = None
 
     def __call__(self, state: Tensor, weights: Tensor, angles: Tensor | None = None) -> Tensor:
         """Map states to final states (batch, 2, 2**n_qubits), linearly."""
@@ -54,7 +58,7 @@ class Simulator:
         if not _on_kernels(weights):
             return portable.evolve(self.circuit, state, weights, _or_empty(angles, state))
         program, matrix = self._prepare(weights)
-        if self._is_constant(weights) and matrix.pays_for(state):
+        if not (self.circuit.n_uploads or needs_gradient(weights)) and matrix.pays_for(*state.shape):
             return matrix.evolve(state)
         return program.evolve(state, weights, angles)
 
@@ -73,14 +77,24 @@ class Simulator:
         Those are (amplitudes, outputs).
         """
         self._check(state, weights, angles)
-        if observables.shape[0] != 2**self.circuit.n_qubits or observables.dtype != weights.dtype:
-            raise ValueError(
-                f"observables must be {weights.dtype} ({2**self.circuit.n_qubits}, outputs), got {observables.dtype} "
-                f"{tuple(observables.shape)}."
-            )
+        self._check_observables(observables, weights.dtype)
         if self.circuit.is_noisy:
             return self._noisy_expectations(normalised(state), weights, observables, angles)
         return self._pure_expectations(state, weights, observables, angles)
+
+    def for_tiles(
+        self, shape: tuple[int, ...], weights: Tensor, observables: Tensor, for_state: bool, for_weights: bool
+    ) -> tuple[Plan, ndarray] | None:
+        """Return the plan and the observables' table, if `expectations` would run states of this shape in tiles."""
+        circuit = self.circuit
+        if circuit.is_noisy or not _on_kernels(weights) or weights.shape != self._weights_shape:
+            return None
+        if shape[2] > 1 << circuit.n_qubits:
+            return None
+        table, prepared = self._table_of(observables), self._prepare(weights)
+        if prepared[0].runs_singly(shape[0]) or self._shortcut(prepared, shape, observables, for_state, for_weights):
+            return None
+        return prepared[0].plan, table
 
     def in_chunks(self, run: Callable[..., Any], *batches: Any, branches: int = 1) -> Any:
         """Call `run` on as many rows of the batches at a time as memory allows, if each has this many pure states."""
@@ -118,20 +132,19 @@ class Simulator:
             return times_constant(self.probabilities(normalised(state), weights, angles), observables)
 
         def in_kernels(state: Tensor, angles: Tensor | None) -> Tensor:
-            return program.expectations(state, weights, observables, angles)
+            return program.expectations(state, weights, self._table_of(observables), angles)
 
         def on_gpu(state: Tensor, angles: Tensor | None) -> Tensor:
             return self._gpu.expectations(state, weights, observables, angles)
 
         if not _on_kernels(weights):
             return self.in_chunks(on_gpu if self._gpu.takes(weights) else in_torch, state, angles)
-        (program, matrix), (_, parts, width) = self._prepare(weights), state.shape
-        if parts == 1 and not self.circuit.n_uploads and program.avoidable_cost(state.shape[0]) > 0:
-            forms = self._forms_for(program, observables, width)
-            if forms.pay_for(state, weights):
-                return forms.expectations(normalised(state), weights)
-            if self._is_constant(weights) and matrix.pays_for(state):
-                return times_constant(probabilities(matrix.evolve(normalised(state))), observables)
+        program, _ = prepared = self._prepare(weights)
+        shortcut = self._shortcut(prepared, state.shape, observables, state.requires_grad, needs_gradient(weights))
+        if isinstance(shortcut, Forms):
+            return shortcut.expectations(normalised(state), weights)
+        if shortcut:
+            return times_constant(probabilities(shortcut.evolve(normalised(state))), observables)
         return self.in_chunks(in_kernels, state, angles)
 
     def _noisy_expectations(self, state: Tensor, weights: Tensor, observables: Tensor, angles: Tensor | None) -> Tensor:
@@ -146,16 +159,25 @@ class Simulator:
         _, parts, width = state.shape
         return parts == 1 and not self.circuit.n_uploads and fits(state.itemsize * observables.shape[1] * width**2)
 
-    def _is_constant(self, weights: Tensor) -> bool:
-        return not (self.circuit.n_uploads or needs_gradient(weights))
+    def _shortcut(
+        self, prepared: _Prepared, shape: tuple[int, ...], observables: Tensor, for_state: bool, for_weights: bool
+    ) -> Forms | FrozenMatrix | None:
+        """Count a call for the means of states of this shape, and return what answers it sooner than the kernels."""
+        (program, matrix), (batch, parts, width) = prepared, shape
+        if parts > 1 or self.circuit.n_uploads or program.avoidable_cost(batch) <= 0:
+            return None
+        forms = self._forms_for(program, observables, width)
+        if forms.pay_for(batch, for_state=for_state, for_weights=for_weights):
+            return forms
+        return matrix if not for_weights and matrix.pays_for(*shape) else None
 
     def _on_pennylane(self, state: Tensor, weights: Tensor, angles: Tensor | None) -> Tensor:
         from aeshield.quantum import reference  # PennyLane is slow to import, and may be missing
 
         return reference.evolve(self.circuit, state, weights, _or_empty(angles, state))
 
-    def _prepare(self, weights: Tensor) -> tuple[Program, FrozenMatrix]:
-        prepared, values = self._prepared, weights.detach().numpy()
+    def _prepare(self, weights: Tensor) -> _Prepared:
+        prepared, values = self._prepared, weights.numpy(force=True)
         # By value: an edit through `.data` or numpy leaves a tensor's version as it was.
         if prepared is None or not prepared[0].has(values):
             program = Program(self.circuit, self._layout, values)
@@ -168,9 +190,23 @@ class Simulator:
             self._forms = forms = Forms(program, observables, width)
         return forms
 
+    def _table_of(self, observables: Tensor) -> ndarray:
+        table = self._table
+        if table is None or not table.shows(observables):
+            self._check_observables(observables, torch.float32)
+            self._table = table = Table(observables)
+        return table.array
+
+    def _check_observables(self, observables: Tensor, dtype: torch.dtype) -> None:
+        if observables.shape[0] != 2**self.circuit.n_qubits or observables.dtype != dtype:
+            raise ValueError(
+                f"observables must be {dtype} ({2**self.circuit.n_qubits}, outputs), got {observables.dtype} "
+                f"{tuple(observables.shape)}."
+            )
+
     def _check(self, state: Tensor, weights: Tensor, angles: Tensor | None) -> None:
         """The kernels check no bounds."""
-        n_qubits, shape = self.circuit.n_qubits, (self.circuit.n_layers, self.circuit.n_qubits, 3)
+        n_qubits, shape = self.circuit.n_qubits, self._weights_shape
         if weights.shape != shape:
             raise ValueError(f"weights must have the shape {shape}, got {tuple(weights.shape)}.")
         size = state.shape
@@ -188,7 +224,7 @@ class Simulator:
 
 
 def _on_kernels(weights: Tensor) -> bool:
-    return weights.is_cpu and weights.dtype == torch.float32 and get_backend() != "pennylane"
+    return weights.is_cpu and weights.dtype is torch.float32 and get_backend() != "pennylane"
 
 
 def _or_empty(angles: Tensor | None, state: Tensor) -> Tensor:

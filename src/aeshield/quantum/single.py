@@ -12,12 +12,10 @@ import numpy as np
 from numpy import ndarray
 
 from aeshield.quantum.circuit import Circuit
-from aeshield.quantum.jit import kernel, summing_kernel
+from aeshield.quantum.jit import Arrays, kernel, summing_kernel
 from aeshield.quantum.rows import new_rows, new_tiles, read_rows, write_gradients
 from aeshield.quantum.simd import LANES
 from aeshield.quantum.sweeps import LONGEST_SUM, cross_flipped, rotate_flipped
-
-Arrays = tuple[ndarray, ...]
 
 
 def steps_of(circuit: Circuit, blocks: ndarray) -> ndarray:

@@ -9,37 +9,40 @@ import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
 
+_Result = TypeVar("_Result")
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-def run_jobs(job: Callable[[int], None], count: int) -> None:
-    """Call `job(0)` … `job(count − 1)` at the same time, and wait for them all."""
+def run_jobs(job: Callable[..., _Result], count: int, arguments: tuple[Any, ...] = ()) -> list[_Result]:
+    """Call `job(0, *arguments)` … `job(count − 1, *arguments)` at the same time, and return their results in order."""
     global _has_run
     _has_run = True
-    if count == 1:
-        job(0)
-    elif _run_on_team is None:
+    return [job(0, *arguments)] if count == 1 else _side_by_side(job, count, arguments)
+
+
+def _side_by_side(job: Callable[..., _Result], count: int, arguments: tuple[Any, ...]) -> list[_Result]:
+    if _run_on_team is None:
         with ThreadPoolExecutor(count) as pool:
-            list(pool.map(job, range(count)))
-    else:
-        waiting, errors = iter(range(count)), []
+            return list(pool.map(lambda number: job(number, *arguments), range(count)))
+    waiting, results, errors = iter(range(count)), {}, []
 
-        def work(_: object) -> None:
-            try:
-                for number in waiting:
-                    job(number)
-            except BaseException as error:  # nothing can be raised through C
-                errors.append(error)
+    def work(_: object) -> None:
+        try:
+            for number in waiting:
+                results[number] = job(number, *arguments)
+        except BaseException as error:  # nothing can be raised through C
+            errors.append(error)
 
-        # The whole team, even for fewer jobs: OpenMP ends the threads that a smaller team leaves out.
-        _run_on_team(_Task(work), None, torch.get_num_threads(), 0)
-        for number in waiting:  # left over only if Ctrl-C hit the callback before its `try`
-            job(number)
-        if errors:
-            raise errors[0]
+    # The whole team, even for fewer jobs: OpenMP ends the threads that a smaller team leaves out.
+    _run_on_team(_Task(work), None, torch.get_num_threads(), 0)
+    work(None)  # jobs are left over only if Ctrl-C hit the callback before its `try`
+    if errors:
+        raise errors[0]
+    return [results[number] for number in range(count)]
 
 
 def _find_team() -> Callable[..., None] | None:

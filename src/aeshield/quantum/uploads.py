@@ -2,13 +2,16 @@
 
 import math
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from aeshield.core.model import Shape
 from aeshield.quantum.circuit import MAX_QUBITS, check_qubits
 from aeshield.quantum.embedding import as_rows
+from aeshield.quantum.jit import kernel
 from aeshield.quantum.precision import full_precision
 
 _DEFAULT_QUBITS = 8  # at most, for re-uploading
@@ -45,6 +48,34 @@ class Uploads(nn.Module):
         features, scale = (pad(rows, spare).unflatten(1, (self.rounds, n_qubits)) for rows in (features[:, 0], scale))
         with full_precision(features):
             return (torch.einsum("brq,lrq->blq", features, scale) + bias).flatten(1)
+
+
+@kernel
+def upload(rows: ndarray, scale: ndarray, bias: ndarray) -> tuple[ndarray, ndarray]:
+    """Return first states, and the angles that `Uploads` gives rows (batch, 1, at most a feature a wire)."""
+    (layers, n_qubits), angles = bias.shape, np.empty((len(rows), bias.size), np.float32)
+    for image in range(len(rows)):
+        for layer in range(layers):
+            for wire in range(n_qubits):
+                turn = scale[layer, wire] * rows[image, 0, wire] if wire < rows.shape[2] else np.float32(0)
+                angles[image, layer * n_qubits + wire] = bias[layer, wire] + turn
+    return np.ones((len(rows), 1, 1), np.float32), angles
+
+
+@kernel
+def differentiate_upload(rows: ndarray, scale: ndarray, bias: ndarray, of_angles: ndarray) -> tuple[ndarray, ...]:
+    """Apply the chain rule to `upload`, for each of its arguments."""
+    of_rows, of_scale, of_bias = np.zeros_like(rows), np.zeros_like(scale), np.zeros_like(bias)
+    layers, n_qubits = bias.shape
+    for image in range(len(rows)):
+        for layer in range(layers):
+            for wire in range(n_qubits):
+                of_angle = of_angles[image, layer * n_qubits + wire]
+                of_bias[layer, wire] += of_angle
+                if wire < rows.shape[2]:
+                    of_scale[layer, wire] += of_angle * rows[image, 0, wire]
+                    of_rows[image, 0, wire] += of_angle * scale[layer, wire]
+    return of_rows, of_scale, of_bias
 
 
 def fit_wires(n_qubits: int | None, image_shape: Shape | None, *, at_least: int, shared: bool) -> tuple[int, Shape]:

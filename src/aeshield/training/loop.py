@@ -86,15 +86,14 @@ def fit(
                 for batch, rows in enumerate(torch.randperm(len(inputs)).to(inputs.device).split(sizes)):
                     done = (epoch + batch / n_batches) / epochs
                     chosen = inputs.index_select(0, rows)
-                    loss = objective(
-                        jittered(chosen, jitter) if jitter else chosen, targets.index_select(0, rows), done
-                    )
-                    total += loss.item() * len(rows)
+                    chosen = jittered(chosen, jitter) if jitter else chosen
+                    loss, gradients = objective(chosen, targets.index_select(0, rows), progress.weights, done)
+                    total += loss * len(rows)
                     if not math.isfinite(total):
                         raise FloatingPointError(
                             f"The loss of {name} became {total} in epoch {epoch + 1}. Lower lr={lr}."
                         )
-                    progress.descend(loss, lr * SCHEDULES[schedule](done))
+                    progress.descend(gradients, lr * SCHEDULES[schedule](done))
                     bar.update()
                 model.eval()
                 if not all(weight.isfinite().all() for weight in progress.weights):

@@ -1,9 +1,10 @@
 """What a training step minimises: the model's loss, perhaps on an adversary's examples, plus any penalties."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor, nn
 
 from aeshield.core.model import Model, plain_loss
@@ -22,16 +23,21 @@ class Objective:
         self._model, self._adversary = model, adversary
         self._loss = model.loss if isinstance(model, Model) else partial(plain_loss, model)
         self._terms = [(term, weight) for key, weight in (penalties or {}).items() for term in _terms(model, key)]
+        self._fused_step = model.fused_step if isinstance(model, Model) and not (adversary or self._terms) else None
 
-    def __call__(self, inputs: Tensor, targets: Tensor, done: float = 1.0) -> Tensor:
-        """Return a batch's loss, when the share `done` of all steps is behind."""
+    def __call__(
+        self, inputs: Tensor, targets: Tensor, weights: Sequence[Tensor], done: float
+    ) -> tuple[float, Sequence[Tensor]]:
+        """Return a batch's loss and the gradients of all trainable `weights`, after the share `done` of all steps."""
+        if self._fused_step and (step := self._fused_step(inputs, targets)):
+            return step.loss, step.gradients
         if self._adversary:
             loss = self._adversary.loss(self._model, inputs, targets, done)
         else:
             loss = self._loss(inputs, targets)
         for term, weight in self._terms:
             loss = loss + weight * term(inputs)
-        return loss
+        return loss.item(), torch.autograd.grad(loss, weights, materialize_grads=True)
 
 
 def _terms(model: nn.Module, key: str | Callable[[nn.Module, Tensor], Tensor]) -> list[Callable[[Tensor], Tensor]]:

@@ -1,5 +1,6 @@
 """Everything that training has reached after an epoch, and the file that lets a killed run resume from it."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -32,11 +33,10 @@ class Progress:
         self.squares = [torch.zeros_like(weight) for weight in self.weights]
         self.steps = [torch.zeros((), device=weight.device) for weight in self.weights]
 
-    def descend(self, loss: Tensor, lr: float) -> None:
-        """Take one step of AdamW, with torch's betas."""
+    def descend(self, found: Sequence[Tensor], lr: float) -> None:
+        """Take one step of AdamW, with torch's betas, given each weight's gradient."""
         # The functional form, since `torch.optim.Adam` costs every stage a second to import the compiler.
         # The fused kernel walks raw memory, so each gradient must be laid out like its weight.
-        found = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         gradients = [
             gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
             for weight, gradient in zip(self.weights, found, strict=True)
@@ -73,8 +73,7 @@ class Progress:
         self.model.eval()
 
     def write(self, path: Path) -> None:
-        copies = {name: tensor.clone() for name, tensor in self._tensors().items()}  # a model may tie two weights
-        write_tensors(path, copies, {"history": asdict(self.history)})
+        write_tensors(path, self._tensors(), {"history": asdict(self.history)})
 
     def resume(self, path: Path) -> None:
         """Continue from the file. One that is missing or damaged means starting over."""
