@@ -23,9 +23,15 @@ def get_backend() -> Backend:
 
 
 def choose_device(name: str) -> "torch.device":
-    """Return the torch device `cpu` or `cuda`, or for `auto` a GPU if there is one."""
+    """Return the torch device `cpu` or `cuda`, or for `auto` a GPU if there is one.
+
+    A GPU is set to give the same bytes on every run, in full float32. By default cuDNN does neither.
+    """
     import torch  # the parameters' reader imports this file, and the download stage should not wait for torch
 
     if name == "cuda" and not torch.cuda.is_available():
         raise ValueError("device is cuda, but torch finds no GPU. Set it to auto or cpu.")
-    return torch.device("cuda", 0) if name != "cpu" and torch.cuda.is_available() else torch.device("cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
+    return torch.device("cuda", 0)

@@ -11,20 +11,12 @@ from numpy import ndarray
 from torch import Tensor
 
 from aeshield.quantum import single
-from aeshield.quantum.chunks import needs_gradient
+from aeshield.quantum.gradients import is_awaited, needs_gradient, refuse_second_derivatives
 from aeshield.quantum.launch import NO_STATES, NO_TABLE, NO_TURNS, launch, turns_of
 from aeshield.quantum.plan import Layout, Plan
 from aeshield.quantum.simd import LANES
 
 _WORTH_ASKING = 10_000  # amplitudes × stages × tiles: with less, the weights' gradient is quicker than the question
-
-
-def refuse_second_derivatives() -> None:
-    """Call this in a backward pass, where `once_differentiable` would silently give a part of the answer."""
-    if torch.is_grad_enabled():
-        raise NotImplementedError(
-            "The float32 CPU kernels have no second derivatives. Use model.double(), or the pennylane back end."
-        )
 
 
 class TiledCall:
@@ -136,16 +128,8 @@ class _Run(torch.autograd.Function):
         refuse_second_derivatives()
         call, (for_state, for_weights, for_angles, _) = ctx.call, ctx.needs_input_grad
         if for_weights and (for_state or for_angles) and call.work >= _WORTH_ASKING:
-            for_weights = _is_awaited(ctx.next_functions[1][0])
+            for_weights = is_awaited(ctx.next_functions[1][0])
         return *call.backward(*ctx.saved_tensors, cotangent, for_state, for_weights, for_angles), None
-
-
-def _is_awaited(node: Any) -> bool:
-    """Tell whether this backward pass goes to a node. An attack on a model that is not frozen skips its weights."""
-    try:
-        return torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined, unused-ignore]
-    except RuntimeError:  # torch's answer for a leaf that `autograd.grad` was asked for
-        return True
 
 
 def as_array(tensor: Tensor | None, missing: ndarray = NO_TABLE) -> ndarray:

@@ -39,13 +39,6 @@ def recomputed(run: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return partial(checkpoint, run, use_reentrant=False)
 
 
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    for tensor in tensors:  # `any` over a generator is slower, and every call comes here
-        if tensor is not None and tensor.requires_grad:
-            return torch.is_grad_enabled()
-    return False
-
-
 def _by_rows(run: Callable[..., Any], batches: tuple[Any, ...], rows: int, *, recompute: bool) -> Any:
     """A batch after the first may be None, and `run` may return a tuple."""
     if len(batches[0]) <= rows:

@@ -12,8 +12,8 @@ from numpy import ndarray
 from torch import Tensor, from_numpy
 
 from aeshield.core.model import Step
-from aeshield.quantum.chunks import needs_gradient
 from aeshield.quantum.circuit import Circuit
+from aeshield.quantum.gradients import needs_gradient
 from aeshield.quantum.launch import NO_LABELS, NO_STATES, NO_TABLE, NO_TURNS, launch, turns_of
 from aeshield.quantum.losses import CROSS_ENTROPY, INFIDELITY, are_classes
 from aeshield.quantum.simulator import Simulator

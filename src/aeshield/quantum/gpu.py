@@ -1,7 +1,7 @@
 """The executor on our own GPU kernels: float32, with adjoint gradients. No call waits for the GPU."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from aeshield.core.runtime import get_backend
-from aeshield.quantum.calls import _is_awaited, refuse_second_derivatives
 from aeshield.quantum.circuit import Block, Circuit
-from aeshield.quantum.entanglers import permutation
+from aeshield.quantum.entanglers import permutation_tables
+from aeshield.quantum.gradients import is_awaited, refuse_second_derivatives
 
 MOST_FUSED_QUBITS = 14
 
@@ -60,11 +60,8 @@ class _Tables:
         blocks, rots, places = _as_layers(circuit)
         self.n_qubits, self.n_layers = circuit.n_qubits, len(rots)
         self._rots, self._places = torch.from_numpy(rots).to(device), torch.tensor(places, device=device)
-        rows = {block: row for row, block in enumerate(dict.fromkeys(blocks))}
-        self.blocks = torch.tensor([rows[block] for block in blocks], dtype=torch.int32, device=device)
-        self.moves, self.inverse_moves = (
-            torch.from_numpy(np.stack([self._moves(block[::step]) for block in rows])).to(device) for step in (1, -1)
-        )
+        self.entanglers = _moves(blocks, circuit.n_qubits, device)
+        self.inverse_entanglers = _moves([block[::-1] for block in blocks], circuit.n_qubits, device)
 
     def with_uploads(self, weights: Tensor, angles: Tensor) -> Tensor:
         """Return each image's weights (batch, layers, qubits, 3)."""
@@ -74,9 +71,11 @@ class _Tables:
             self._rots.flatten().expand(batch, -1).index_copy(1, self._places, numbers).view(batch, *self._rots.shape)
         )
 
-    def _moves(self, entanglers: Block) -> np.ndarray:
-        sources, signs = permutation(entanglers, self.n_qubits, 2**self.n_qubits)
-        return (2 * sources + (signs < 0)).astype(np.int32)
+
+def _moves(blocks: list[Block], n_qubits: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    rows, sources, signs = permutation_tables(blocks, n_qubits, 2**n_qubits)
+    on_device = partial(torch.tensor, dtype=torch.int32, device=device)
+    return on_device(rows), on_device(2 * sources + (signs < 0))
 
 
 def _as_layers(circuit: Circuit) -> tuple[list[Block], np.ndarray, list[int]]:
@@ -118,7 +117,7 @@ class _Run(torch.autograd.Function):
         means = None if observables is None else state.new_empty((batch, n_outputs))
         ctx.tables = tables
         ctx.sizes = parts, width, gates.stride(0) if gates.ndim == 4 else 0, tables.n_layers, n_outputs, tables.n_qubits
-        given = state, gates, tables.blocks, tables.moves, observables
+        given = state, gates, *tables.entanglers, observables
         _kernels().forward[(batch,)](*given, final, means, *ctx.sizes, num_warps=_warps(tables.n_qubits))
         ctx.save_for_backward(state, weights, gates, observables, final)
         return final if means is None else means
@@ -129,12 +128,12 @@ class _Run(torch.autograd.Function):
         (state, weights, gates, observables, final), tables = ctx.saved_tensors, ctx.tables
         for_state, for_weights, _, _ = ctx.needs_input_grad
         if for_state and for_weights:
-            for_weights = _is_awaited(ctx.next_functions[1][0])
+            for_weights = is_awaited(ctx.next_functions[1][0])
         batch, is_shared = len(state), weights.ndim == 3
         programs = min(batch, _MOST_PROGRAMS) if for_weights and is_shared else batch
         of_state = torch.empty_like(state) if for_state else None
         torques = weights.new_zeros((programs, *weights.shape[-3:])) if for_weights else None
-        given = state, gates, tables.blocks, tables.inverse_moves, observables, final, cotangent.contiguous()
+        given = state, gates, *tables.inverse_entanglers, observables, final, cotangent.contiguous()
         _kernels().backward[(programs,)](
             *given, of_state, torques, batch, *ctx.sizes, num_warps=_warps(tables.n_qubits)
         )

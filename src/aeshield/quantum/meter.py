@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 
 from aeshield.quantum import direct
-from aeshield.quantum.chunks import needs_gradient
 from aeshield.quantum.circuit import Circuit
 from aeshield.quantum.embedding import amplitudes, normalised
+from aeshield.quantum.gradients import needs_gradient
 from aeshield.quantum.linear import times_constant
 from aeshield.quantum.noise import misread, sample, with_gradient_of
 from aeshield.quantum.simulator import Simulator

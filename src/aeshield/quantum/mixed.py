@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from aeshield.quantum import pauli
-from aeshield.quantum.chunks import fits, in_chunks, needs_gradient, recomputed
+from aeshield.quantum.chunks import fits, in_chunks, recomputed
 from aeshield.quantum.circuit import Block, Circuit
+from aeshield.quantum.gradients import needs_gradient
 from aeshield.quantum.kronecker import on_each_wire
 from aeshield.quantum.passes import Pass, passes_of
 

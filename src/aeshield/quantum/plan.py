@@ -17,7 +17,7 @@ import numpy as np
 from numpy import ndarray
 
 from aeshield.quantum.circuit import Circuit
-from aeshield.quantum.entanglers import permutation
+from aeshield.quantum.entanglers import permutation_tables
 from aeshield.quantum.jit import kernel, summing_kernel
 from aeshield.quantum.simd import LANES
 from aeshield.quantum.single import steps_of
@@ -38,10 +38,7 @@ class Layout:
         self.size = 2**n_bits
         self.entry = np.arange(self.size, dtype=np.uint32) * (2 * LANES)
         blocks = [stage.entanglers for stage in circuit.stages]
-        distinct = {block: number for number, block in enumerate(dict.fromkeys(blocks))}
-        sources, signs = zip(*(permutation(block, circuit.n_qubits, self.size) for block in distinct), strict=True)
-        # Each stage's row of the two tables, and then those tables.
-        self.entanglers = np.array([distinct[block] for block in blocks]), np.stack(sources), np.stack(signs)
+        self.entanglers = permutation_tables(blocks, circuit.n_qubits, self.size)
         self.is_layer = np.array([stage.is_layer for stage in circuit.stages])
         self.stages = _stages(circuit, n_bits)
         self.passes = len(blocks) * n_bits + circuit.n_uploads  # of one wire each, over all amplitudes

@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from aeshield.quantum.chunks import in_chunks, needs_gradient
+from aeshield.quantum.chunks import in_chunks
 from aeshield.quantum.circuit import CHANNELS, UPLOADS, Circuit
+from aeshield.quantum.gradients import needs_gradient
 
 
 def evolve(circuit: Circuit, state: Tensor, weights: Tensor, angles: Tensor) -> Tensor:

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from aeshield.core.runtime import get_backend
 from aeshield.quantum import mixed, portable
-from aeshield.quantum.chunks import fits, in_tiles, needs_gradient
+from aeshield.quantum.chunks import fits, in_tiles
 from aeshield.quantum.circuit import Circuit
 from aeshield.quantum.cpu import Program, Table
 from aeshield.quantum.embedding import normalised
 from aeshield.quantum.forms import Forms, read_forms
 from aeshield.quantum.gpu import GpuProgram
+from aeshield.quantum.gradients import needs_gradient
 from aeshield.quantum.linear import times_constant
 from aeshield.quantum.matrix import MOST_MATRIX_QUBITS, FrozenMatrix
 from aeshield.quantum.plan import Layout, Plan

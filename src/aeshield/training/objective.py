@@ -37,7 +37,8 @@ class Objective:
             loss = self._loss(inputs, targets)
         for term, weight in self._terms:
             loss = loss + weight * term(inputs)
-        return loss.item(), torch.autograd.grad(loss, weights, materialize_grads=True)
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        return loss.item(), gradients  # last, since `item` waits for a GPU
 
 
 def _terms(model: nn.Module, key: str | Callable[[nn.Module, Tensor], Tensor]) -> list[Callable[[Tensor], Tensor]]:
