@@ -1,5 +1,6 @@
 """Start a stage, and end it with a result that its parameters and code really produced, or with a clear error."""
 
+import gc
 import shutil
 import sys
 import time
@@ -21,6 +22,9 @@ def watch(path: str | Path) -> None:
 
 def run_stage(main: Callable[..., list[Path] | None]) -> None:
     """Call `main` with the parameters and the command line's words. It may return folders to remove on success."""
+    gc.freeze()
+    gc.set_threshold(10_000)
+    gc.enable()
     try:
         params = load_params(paths.PARAMS)
         scratch = main(params, *sys.argv[1:])
