@@ -369,7 +369,7 @@ def test_an_edit_during_a_stage_fails_it_and_its_epochs_are_not_resumed(slow, ed
         if edit == "params.yaml":
             slow.set("networks.mlp.train.lr", 0.002)
         else:
-            (slow.folder / edit).write_text((slow.folder / edit).read_text().replace(".relu()", ".tanh()"))
+            (slow.folder / edit).write_text((slow.folder / edit).read_text().replace(".relu_()", ".tanh()"))
         output, _ = process.communicate()
     assert process.returncode
     assert f"{edit} changed while this stage ran" in output

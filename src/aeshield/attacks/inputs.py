@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from aeshield.core.budget import UNIT_RANGE, Bounds, as_bounds, limits
+from aeshield.core.products import weights_held
 from aeshield.core.verdict import Predictor
 
 Array = Tensor | np.ndarray
@@ -96,7 +97,7 @@ def frozen(model: Predictor) -> Iterator[None]:
         for parameter in learning:
             parameter.requires_grad_(False)
         # Under a caller's inference mode no gradient could be taken.
-        with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
+        with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled), weights_held(modes):
             yield
     finally:
         for parameter in learning:

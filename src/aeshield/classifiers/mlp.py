@@ -35,5 +35,5 @@ class MLP(Model):
         *hidden, last = self.layers
         features = images.flatten(1)
         for layer in hidden:
-            features = layer(features).relu()
+            features = layer(features).relu_()
         return last(features)

@@ -1,22 +1,29 @@
 """Matrix products through oneDNN, which on AMD processors are twice as fast as torch's default, MKL."""
 
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-_LEAST_WORK = 4_000_000  # multiply-adds; below this, oneDNN's set-up costs more than it gains
+# Below this many multiply-adds, setting a product up costs more than it gains.
+_LEAST_WORK, _LEAST_WORK_WITH_GRADIENTS = 600_000, 2_200_000
+
+_Result = TypeVar("_Result")
+_held: dict[nn.Module, dict[str, Any]] = {}
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Multiply (rows, inner) by (inner, columns), with gradients. It is fastest when `left` is contiguous."""
     is_plain = left.is_cpu and left.dtype == right.dtype == torch.float32
-    if not (_HAS_ONEDNN and is_plain and left.numel() * right.shape[1] >= _LEAST_WORK):
+    is_tracked = torch.is_grad_enabled() and (left.requires_grad or right.requires_grad)
+    least_work = _LEAST_WORK_WITH_GRADIENTS if is_tracked else _LEAST_WORK
+    if not (_HAS_ONEDNN and is_plain and left.numel() * right.shape[1] >= least_work):
         return left @ right
-    if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
-        return _Product.apply(left, right)
-    return _multiply(left, right)
+    return _Product.apply(left, right) if is_tracked else _multiply(left, right)
 
 
 class Dense(nn.Linear):
@@ -24,7 +31,32 @@ class Dense(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         product = matmul(input, self.weight.T)
-        return product if self.bias is None else product + self.bias
+        return product if self.bias is None else product.add_(self.bias)
+
+
+@contextmanager
+def weights_held(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Promise that these modules' weights neither change nor need a gradient."""
+    added = [module for module in modules if module not in _held]
+    _held.update({module: {} for module in added})
+    try:
+        yield
+    finally:
+        for module in added:
+            _held.pop(module, None)
+
+
+def of_weights(method: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
+    """Mark a method that depends on a module's weights alone. While they are held, it runs only once."""
+
+    @wraps(method)
+    def remembering(module: nn.Module) -> _Result:
+        results = _held.get(module, {})
+        if method.__name__ not in results:
+            results[method.__name__] = method(module)
+        return results[method.__name__]
+
+    return remembering
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:

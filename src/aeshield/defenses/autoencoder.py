@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import matmul
+from aeshield.core.products import matmul, of_weights
 
 
 class Autoencoder(Model):
@@ -44,29 +44,40 @@ class Autoencoder(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images (batch, ...), in (0, 1)."""
-        return self._decode(self.encode(images)).sigmoid().view(images.shape)
+        return self._decode(self.encode(images)).sigmoid_().view(images.shape)
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to codes (batch, bottleneck)."""
         features = images.flatten(1)
-        (matrix, offset), *outer = zip(self.encoder_weights, self.encoder_biases, strict=True)
-        if self.is_linear:
-            for weight, bias in outer:
-                matrix, offset = matmul(matrix, weight), offset.addmv(matrix, bias)
-        else:
-            for weight, bias in reversed(outer):
-                features = (matmul(features, weight.T) + bias).relu()
+        (matrix, offset), *outer = self._encoder_layers()
+        for weight, bias in reversed(outer):
+            features = (matmul(features, weight.T) + bias).relu()
         return matmul(features, matrix.T) + offset
 
     def _decode(self, codes: Tensor) -> Tensor:
-        (weight, bias), *outer = zip(self.decoder_weights, self.decoder_biases, strict=True)
         if self.is_linear:
-            # The bias rides along as a last row, which a code reads through an appended 1.
-            affine = torch.cat([weight, bias[None]])
-            for weight, bias in outer:
-                affine = matmul(affine, weight) + pad(bias[None], (0, 0, len(affine) - 1, 0))
-            return matmul(pad(codes, (0, 1), value=1.0), affine)
+            return matmul(pad(codes, (0, 1), value=1.0), self._decoder_product())
+        (weight, bias), *outer = zip(self.decoder_weights, self.decoder_biases, strict=True)
         features = matmul(codes, weight) + bias
         for weight, bias in outer:
             features = matmul(features.relu(), weight) + bias
         return features
+
+    @of_weights
+    def _encoder_layers(self) -> list[tuple[Tensor, Tensor]]:
+        layers = list(zip(self.encoder_weights, self.encoder_biases, strict=True))
+        if not self.is_linear:
+            return layers
+        (matrix, offset), *outer = layers
+        for weight, bias in outer:
+            matrix, offset = matmul(matrix, weight), offset.addmv(matrix, bias)
+        return [(matrix, offset)]
+
+    @of_weights
+    def _decoder_product(self) -> Tensor:
+        """The bias rides along as a last row, which a code reads through an appended 1."""
+        (weight, bias), *outer = zip(self.decoder_weights, self.decoder_biases, strict=True)
+        affine = torch.cat([weight, bias[None]])
+        for weight, bias in outer:
+            affine = matmul(affine, weight) + pad(bias[None], (0, 0, len(affine) - 1, 0))
+        return affine

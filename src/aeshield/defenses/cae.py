@@ -5,6 +5,7 @@ import math
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
+from aeshield.core.convolutions import Doubling, Halving
 from aeshield.core.model import Model, Shape
 from aeshield.core.products import Dense
 
@@ -20,9 +21,9 @@ class CAE(Model):
         (depth, height, width), (outer, inner) = image_shape, channels
         grid = (inner, math.ceil(height / 4), math.ceil(width / 4))
         self.encoder = nn.Sequential(
-            nn.Conv2d(depth, outer, 3, stride=2, padding=1, bias=False),
+            Halving(depth, outer, 3, padding=(1, 1), bias=False),
             nn.ReLU(inplace=True),
-            nn.Conv2d(outer, inner, 3, stride=2, padding=1, bias=False),
+            Halving(outer, inner, 3, padding=(1, 1), bias=False),
             nn.ReLU(inplace=True),
             nn.Flatten(),
             Dense(math.prod(grid), bottleneck, bias=False),
@@ -31,9 +32,9 @@ class CAE(Model):
             Dense(bottleneck, math.prod(grid), bias=False),
             nn.ReLU(),
             nn.Unflatten(1, grid),
-            nn.ConvTranspose2d(inner, outer, 3, stride=2, padding=1, output_padding=1, bias=False),
+            Doubling(inner, outer),
             nn.ReLU(inplace=True),
-            nn.ConvTranspose2d(outer, depth, 3, stride=2, padding=1, output_padding=1, bias=False),
+            Doubling(outer, depth),
             nn.Sigmoid(),
         )
 

@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import matmul
+from aeshield.core.products import matmul, of_weights
 from aeshield.defenses.pca import check_width, principal_directions
 from aeshield.quantum.embedding import embed, fit_register
 
@@ -31,6 +31,7 @@ class Subspace(Model):
         self.rows = nn.Parameter(torch.eye(2 ** (self.n_qubits - self.n_trash), math.prod(image_shape)) / pace)
 
     @property
+    @of_weights
     def basis(self) -> Tensor:
         """The orthonormal rows (2**latent qubits, pixels) that Gram-Schmidt makes of the weights."""
         triangle = torch.linalg.cholesky(self.rows @ self.rows.T)
