@@ -29,8 +29,11 @@ class Search:
         self.best = clean.clone()
         self.best_value = torch.full((len(clean),), -math.inf, dtype=torch.float64, device=clean.device)
         self.memory: dict[str, Tensor] = {}
+        self._low, self._high = budget.box(clean)
 
     def project(self, candidate: Tensor) -> Tensor:
+        if self.budget.norm == "linf":
+            return candidate.clamp(self._low, self._high)
         return self.budget.project(candidate, around=self.clean)
 
     def keep_(self, kept: Tensor) -> None:

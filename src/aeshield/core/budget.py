@@ -36,10 +36,12 @@ class Budget:
     def project(self, candidate: Tensor, *, around: Tensor) -> Tensor:
         """Return the allowed images (batch, …) nearest to `candidate`."""
         if self.norm == "linf":
-            inside = candidate.clamp(around - self.eps, around + self.eps)
-        else:
-            inside = around + self._shrink(candidate - around, around)
-        return inside.clamp_(*limits(self.bounds, around)) if self.clip else inside
+            return candidate.clamp(*self.box(around))
+        return self._clipped_(around + self._shrink(candidate - around, around))
+
+    def box(self, around: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the most (batch, …) that each pixel may become."""
+        return self._clipped_(around - self.eps), self._clipped_(around + self.eps)
 
     def steepest(self, gradient: Tensor) -> Tensor:
         """Return the step of length 1, in this norm, that climbs most; 0 where the gradient is 0."""
@@ -59,6 +61,9 @@ class Budget:
             offset = self.steepest(torch.randn_like(around)) * per_image(radius, around)
         return self.project(around + self.eps * offset, around=around)
 
+    def _clipped_(self, images: Tensor) -> Tensor:
+        return images.clamp_(*limits(self.bounds, images)) if self.clip else images
+
     def _shrink(self, offset: Tensor, around: Tensor) -> Tensor:
         """Scale `offset` down until what is left of it after clipping has L2 length eps."""
         squares = offset.square().flatten(1)
@@ -68,11 +73,12 @@ class Budget:
             # Scaling and then clipping would waste the budget on pixels that are at a bound. The clipped
             # length² is concave in `share`, so Newton's steps from below never leave the ball.
             low, high = limits(self.bounds, around)
-            room = torch.where(offset > 0, high - around, around - low).square().flatten(1)
+            # Arithmetic in place of `where` and of masks, which take many times as long.
+            room = (offset.sign() / tiny).clamp(low - around, high - around).square().flatten(1)
             for _ in range(_NEWTON_STEPS):
                 wanted = share * squares
                 unspent = self.eps**2 - torch.minimum(wanted, room).sum(dim=1, keepdim=True)
-                slope = (squares * (wanted < room)).sum(dim=1, keepdim=True)
+                slope = (room - wanted).gt_(0).mul_(squares).sum(dim=1, keepdim=True)
                 share = (share + unspent.clamp_min(0) / slope.clamp_min(tiny)).clamp_max(1)
         return offset * per_image(share.sqrt(), offset)
 
