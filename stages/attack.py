@@ -9,7 +9,7 @@ def main(run: Run, attack: str, classifier: str, *other_sources: str) -> None:
     for source in (classifier, *other_sources):
         model = run.load(source)
         clean = run.held_out(classifier, model.image_shape)
-        run.write_set(f"{classifier}/{attack}", source, make_set(model, clean, attack, recipe, seed=run.seed))
+        run.write_set(f"{classifier}/{attack}", source, *make_set(model, clean, attack, recipe, seed=run.seed))
 
 
 if __name__ == "__main__":

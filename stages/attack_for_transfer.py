@@ -8,7 +8,7 @@ def main(run: Run, source: str) -> None:
     settings = run.params.transfer
     model = run.load(source)
     sample = run.split("test", model.image_shape)[: settings.n_images]
-    run.write_set("transfer", source, make_set(model, sample, "transfer", settings.attack, seed=run.seed))
+    run.write_set("transfer", source, *make_set(model, sample, "transfer", settings.attack, seed=run.seed))
 
 
 if __name__ == "__main__":

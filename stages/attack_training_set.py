@@ -7,7 +7,7 @@ from stages.common.run import Run, run_seeded_stage
 def main(run: Run) -> None:
     model = run.load("mlp")
     signs = make_signs(model, run.split("train", model.image_shape), run.params.study1.noise.labels)
-    run.write_set("train", "mlp", signs)
+    run.write_set("train", "mlp", signs, {})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Score a classifier's defenses on its stored adversarial sets, whose attacker does not know the defense."""
 
-from torch import Tensor
-
+from aeshield.studies.adversarial import AdversarialSet
 from aeshield.studies.blind import score_blind
 from aeshield.studies.records import Records
 from stages.common.defenses import load_defenses
@@ -9,8 +8,8 @@ from stages.common.run import Run, run_seeded_stage
 
 
 def main(run: Run, classifier: str, *names: str) -> None:
-    def read_set(attack: str, source: str) -> Tensor:
-        return run.read_set(f"{classifier}/{attack}", source)
+    def read_set(attack: str, source: str) -> AdversarialSet:
+        return AdversarialSet(*run.read_set(f"{classifier}/{attack}", source))
 
     defenses = load_defenses(run, classifier, names)
     clean = run.held_out(classifier, defenses[names[0]].image_shape)

@@ -11,7 +11,8 @@ def main(run: Run) -> None:
     study = run.params.study1
     models = {f"{name}_retrain": run.load(name) for name in ("mlp", "substitute")}
     clean = run.split("train", models["mlp_retrain"].image_shape)
-    inputs = noisy_training_set(clean.images, run.read_set("train", "mlp"), study.noise.eps)
+    signs, _ = run.read_set("train", "mlp")
+    inputs = noisy_training_set(clean.images, signs, study.noise.eps)
     for name, model in models.items():
         thaw = partial(model.requires_grad_, True)
         run.save(train_from(thaw, run, name, study.retrain, inputs, clean.labels.repeat(2)), name)

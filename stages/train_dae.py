@@ -10,7 +10,8 @@ def main(run: Run, bottleneck: str = "") -> None:
     name, recipe = (f"dae_k{bottleneck}", study.dae_of_size(int(bottleneck))) if bottleneck else ("dae", study.dae)
     clean = run.split("train")
     images = clean.resized(recipe.image_shape(clean.image_shape)).images
-    inputs = noisy_training_set(images, run.read_set("train", "mlp"), study.noise.eps)
+    signs, _ = run.read_set("train", "mlp")
+    inputs = noisy_training_set(images, signs, study.noise.eps)
     run.save(train(run, name, recipe, inputs, images.repeat(2, 1, 1, 1)), name)
 
 

@@ -1,6 +1,6 @@
 """One dataset and one seed: the files that a stage reads and writes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -51,13 +51,15 @@ class Run:
         preprocessing = read_preprocessing(paths.dataset(self.dataset))
         save(model, paths.model(self.dataset, self.seed, name), classes=self.classes, preprocessing=preprocessing)
 
-    def read_set(self, group: str, source: str) -> Tensor:
-        """Read an adversarial set. Its group is `train`, `transfer` or `<classifier>/<attack>`."""
-        tensors, _ = read_tensors(self._input(paths.adversarial(self.dataset, self.seed, group, source)))
-        return tensors["set"].to(self.device)
+    def read_set(self, group: str, source: str) -> tuple[Tensor, dict[str, Sequence[str]]]:
+        """Read an adversarial set and its warnings. Its group is `train`, `transfer` or `<classifier>/<attack>`."""
+        tensors, header = read_tensors(self._input(paths.adversarial(self.dataset, self.seed, group, source)))
+        return tensors["set"].to(self.device), header.get("warnings", {})
 
-    def write_set(self, group: str, source: str, stored: Tensor) -> None:
-        write_tensors(paths.adversarial(self.dataset, self.seed, group, source), {"set": stored}, {})
+    def write_set(self, group: str, source: str, stored: Tensor, warnings: dict[str, Sequence[str]]) -> None:
+        write_tensors(
+            paths.adversarial(self.dataset, self.seed, group, source), {"set": stored}, {"warnings": warnings}
+        )
 
     def scores(self, group: str, name: str) -> Path:
         return paths.scores(self.dataset, self.seed, group, name)

@@ -6,13 +6,16 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from aeshield import FGSM, MLP, Budget, fit
+from aeshield import FGSM, MLP, PGD, Budget, fit
 from aeshield.evaluation import generate
+from aeshield.evaluation.generation import generate_each
 from aeshield.params import AttackRecipe, load_params
 from aeshield.report.tables import COUNTS, KEY, mean_retained, paper_scores, percentages, with_intervals
 from aeshield.studies.adversarial import make_set, unpack_set
 from aeshield.studies.mixed import MixedSet
 from aeshield.studies.noise import noisy_training_set
+from aeshield.studies.records import Records
+from aeshield.studies.transfer import score_transfer
 
 PARAMS = load_params(Path(__file__).parents[2] / "params.yaml")
 
@@ -31,8 +34,8 @@ def test_stored_signs_give_fgsms_own_examples(mlp, digits, name, labels):
     recipe, clean = AttackRecipe(kind="fgsm", eps=[0.03, 0.3], labels=labels), digits.test
     aimed = clean.labels if labels == "given" else mlp(clean.images).argmax(1)
     stored = make_set(mlp, clean, name, recipe, seed=0)
-    assert stored.dtype == torch.int8
-    for eps, images in unpack_set(stored, clean.images, name, recipe):
+    assert stored.stored.dtype == torch.int8
+    for eps, images, _ in unpack_set(stored, clean.images, name, recipe):
         budget = Budget(eps, clip=name == "fgsm")
         assert torch.equal(images, generate(mlp, clean.images, aimed, attack=FGSM(), budget=budget))
 
@@ -40,7 +43,7 @@ def test_stored_signs_give_fgsms_own_examples(mlp, digits, name, labels):
 @pytest.mark.parametrize("name", ["pgd", "pgd_unclipped"])
 def test_only_an_unclipped_name_leaves_the_pixel_range(mlp, digits, name):
     recipe, clean = PARAMS.study2.attacks[name], digits.test[:20]
-    for eps, images in unpack_set(make_set(mlp, clean, name, recipe, seed=0), clean.images, name, recipe):
+    for eps, images, _ in unpack_set(make_set(mlp, clean, name, recipe, seed=0), clean.images, name, recipe):
         assert (images - clean.images).abs().max() == pytest.approx(eps, abs=1e-6)
         assert (images.min() < 0 or images.max() > 1) == (name == "pgd_unclipped")
 
@@ -85,3 +88,36 @@ def test_the_published_counts_give_the_published_score_and_an_honest_accuracy():
     assert (row.score, row.accuracy) == pytest.approx((78.06, 6.175), abs=0.005)
     (row,) = with_intervals(table, ["defense"], "accuracy").itertuples()
     assert (row.low / 100, row.high / 100) == pytest.approx(binomtest(494, 8000).proportion_ci(method="wilson"))
+
+
+@pytest.mark.parametrize("name", ["pgd", "pgd_unclipped"])
+@pytest.mark.parametrize(
+    ("eps", "options", "gradients"),
+    [
+        ([0.01, 0.05, 0.055, 0.1, 0.2, 0.3], {}, 8 + 7 + 5 + 5 + 2),
+        ([0.1, 0.05], {}, 16),
+        ([0.05, 0.1], {"random_start": True}, 16),
+        ([0.05, 0.1], {"step_size": None}, 16),
+    ],
+)
+def test_budgets_share_pgds_first_steps_and_keep_their_own_examples(mlp, digits, name, eps, options, gradients):
+    attack, clean = PGD(**{"steps": 8, "step_size": 0.02, "random_start": False} | options), digits.test[:20]
+    budgets, batches = [Budget(size, clip=name == "pgd") for size in eps], []
+    with mlp.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0]))):
+        made = list(generate_each(mlp, clean.images, clean.labels, attack=attack, budgets=budgets))
+    assert batches.count(len(clean)) == gradients
+    for budget, (examples, _) in zip(budgets, made, strict=True):
+        torch.testing.assert_close(examples, generate(mlp, clean.images, clean.labels, attack=attack, budget=budget))
+
+
+def brighten(model, images, labels, budget):
+    return (images + 0.1).clamp(0, 1)
+
+
+def test_a_blind_attack_that_leaves_its_budget_is_noted_beside_its_results(mlp, digits):
+    recipe, clean = AttackRecipe(target="test_studies:brighten", eps=[0.05, 0.2]), digits.test[:20]
+    records = Records(classifier="mlp")
+    score_transfer(records, mlp, clean, {"mlp": make_set(mlp, clean, "transfer", recipe, seed=0)}, recipe)
+    (row,) = records.tables["warnings"]
+    assert row["eps"] == 0.05
+    assert "left its budget" in row["warning"]

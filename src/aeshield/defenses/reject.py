@@ -39,7 +39,10 @@ class Reject(Model):
 
     def forward(self, images: Tensor) -> Verdict:
         """Judge images (batch, *image_shape) in [0, 1]."""
-        signals = _signals(self.defense, images)
+        return self.decide(_signals(self.defense, images))
+
+    def decide(self, signals: Signals) -> Verdict:
+        """Judge images by what `measure` found of them."""
         return Verdict(signals.logits, torch.minimum(signals.confidence - self.threshold, signals.slack))
 
 

@@ -1,6 +1,7 @@
 """Adversarial examples from one attack: made once, to be scored by any number of defenses."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from aeshield.evaluation.foreign import AttackFunction, as_function
 from aeshield.evaluation.goals import Goal
 from aeshield.evaluation.probe import AnyModel, adapt
 from aeshield.evaluation.threat import aim
+from aeshield.evaluation.trunk import Trunk
 
 AnyAttack = Any  # an `Attack`, an attack of Foolbox or ART, or a function (model, images, labels, budget)
 
@@ -33,13 +35,33 @@ def generate(
     seed: int = 0,
 ) -> Tensor:
     """Return the attack's example for each of images (batch, …) in the budget's bounds. Options are `evaluate`'s."""
-    attack, images = as_attack(attack, targeted=targets is not None), as_images(images, budget.bounds)
-    with frozen(model), seeded(seed, device=images.device):
-        goal = aim(adapt(model, images), images, labels, targets=targets, draws=draws)
-        examples, doubts = run_attack(attack, goal, images, budget)
+    ((examples, doubts),) = generate_each(
+        model, images, labels, attack=attack, budgets=[budget], targets=targets, draws=draws, seed=seed
+    )
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return examples
+
+
+def generate_each(
+    model: AnyModel,
+    images: Array,
+    labels: Array,
+    *,
+    attack: AnyAttack,
+    budgets: Sequence[Budget],
+    targets: Array | None = None,
+    draws: int = 1,
+    seed: int = 0,
+) -> Iterator[tuple[Tensor, tuple[str, ...]]]:
+    """Yield what `generate` returns, and its warnings, for each of some budgets that differ only in eps."""
+    attack, images = as_attack(attack, targeted=targets is not None), as_images(images, budgets[0].bounds)
+    trunk = Trunk(attack, images, budgets) if Trunk.serves(attack, budgets) else None
+    for budget in budgets:
+        with frozen(model), seeded(seed, device=images.device):
+            goal = aim(adapt(model, images), images, labels, targets=targets, draws=draws)
+            found = run_attack(attack, goal, images, budget) if trunk is None else (trunk.branch_(goal, budget), ())
+        yield found
 
 
 def gradient_signs(model: AnyModel, images: Array, labels: Array, *, bounds: Bounds = UNIT_RANGE) -> Tensor:

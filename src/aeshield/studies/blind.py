@@ -1,16 +1,18 @@
 """Score defenses against attackers who do not know them, as both studies do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from torch import Tensor
 from tqdm import tqdm
 
 from aeshield.core.model import Model
+from aeshield.core.outcome import Outcome
 from aeshield.datasets.store import Split
-from aeshield.defenses.reject import Reject
+from aeshield.defenses.reject import Reject, measure
 from aeshield.evaluation import score
+from aeshield.evaluation.scoring import tally
 from aeshield.params import STUDY1_TARGET, Params
-from aeshield.studies.adversarial import unpack_set
+from aeshield.studies.adversarial import AdversarialSet, unpack_set
 from aeshield.studies.mixed import MixedSet
 from aeshield.studies.records import Records
 
@@ -21,7 +23,7 @@ def score_blind(
     classifier: str,
     defenses: Mapping[str, Model],
     clean: Split,
-    read_set: Callable[[str, str], Tensor],
+    read_set: Callable[[str, str], AdversarialSet],
     *,
     seed: int,
 ) -> None:
@@ -30,23 +32,27 @@ def score_blind(
     has_mixed = classifier != STUDY1_TARGET and params.study2.mixed.attacks
     mixed = MixedSet(clean.images, params.study2, seed=seed) if has_mixed else None
 
-    def record(names: list[str], images: Tensor, **key: object) -> None:
-        for name in names:
-            model = defenses[name]
-            outcome = score(model, images, clean.labels)
-            records.add_outcome(outcome, defense=name, **key)
-            if isinstance(model, Reject):
-                records.add_confidence(model, images, defense=name, **key)
-                if key["attack"] == "mixed":
-                    records.add_threshold_curves(outcome, defense=name, **key)
+    def outcome_of(name: str, images: Tensor, **key: object) -> Outcome:
+        """Score a defense, and record what its reject rule saw."""
+        model = defenses[name]
+        if not isinstance(model, Reject):
+            return score(model, images, clean.labels)
+        signals = measure(model.defense, images)
+        outcome = tally(model.decide(signals), clean.labels, eps=0.0)
+        records.add_confidence(signals, model.threshold, defense=name, **key)
+        if key["attack"] in ("none", "mixed"):
+            records.add_threshold_curves(outcome, defense=name, **key)
+        return outcome
 
-    unattacked = {name: score(model, clean.images, clean.labels) for name, model in defenses.items()}
+    def record(names: list[str], images: Tensor, warnings: Sequence[str] = (), **key: object) -> None:
+        for name in names:
+            records.add_outcome(outcome_of(name, images, **key), *warnings, defense=name, **key)
+
+    unattacked = {}
     for name, model in defenses.items():
+        key = dict(threat="semi_white", source=classifier, attack="none", norm="linf", eps=0.0)
+        unattacked[name] = outcome_of(name, clean.images, **key)
         records.add_size(model, clean.images, defense=name)
-        if isinstance(model, Reject):
-            key = dict(defense=name, threat="semi_white", source=classifier, attack="none", norm="linf", eps=0.0)
-            records.add_confidence(model, clean.images, **key)
-            records.add_threshold_curves(unattacked[name], **key)
 
     for (threat, source), names in _attackers(params, classifier, list(defenses)).items():
         for attack, recipe in attacks.items():
@@ -54,8 +60,8 @@ def score_blind(
             for name in names:
                 records.add_outcome(unattacked[name], defense=name, **key)
             sets = unpack_set(read_set(attack, source), clean.images, attack, recipe)
-            for eps, images in tqdm(sets, desc=f"{attack} from {source}", total=len(recipe.eps), mininterval=1):
-                record(names, images, **key, eps=eps)
+            for eps, images, warnings in tqdm(sets, f"{attack} from {source}", total=len(recipe.eps), mininterval=1):
+                record(names, images, warnings, **key, eps=eps)
                 if mixed:
                     mixed.offer(attack, eps, images)
                 if source == classifier and eps == recipe.eps[len(recipe.eps) // 2]:

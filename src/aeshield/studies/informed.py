@@ -1,7 +1,5 @@
 """Score a defense against an attacker who knows it."""
 
-from dataclasses import replace
-
 from torch import Tensor
 
 from aeshield.core.budget import Norm
@@ -23,17 +21,16 @@ def score_informed(
     """Record the outcome of the strong suite, and of any further attacks, at 0 and at each eps."""
     sample, source = test[: settings.n_images], file_name(records.shared["classifier"], defense)
     draws, eps = draws_for(model, sample.images, settings.draws), [0, *settings.eps]
-    for name, attack in {
-        "strong": None,
-        **{name: make_attack(kind) for name, kind in settings.attacks.items()},
-    }.items():
+    attacks = {"strong": None} | {name: make_attack(kind) for name, kind in settings.attacks.items()}
+    for name, attack in attacks.items():
         clean, *attacked = evaluate(
             model, sample.images, sample.labels, eps, attack=attack, norm=norm, seed=seed, draws=draws
         )
-        if clean.correct.sum() <= sample.labels.bincount().max():
-            clean = replace(clean, warnings=(*clean.warnings, _UNTRAINED))
-        for outcome in (clean, *attacked):
-            records.add_outcome(outcome, defense=defense, threat="adaptive", source=source, attack=name, norm=norm)
+        key = {"defense": defense, "threat": "adaptive", "source": source, "attack": name, "norm": norm}
+        doubts = [_UNTRAINED] if clean.correct.sum() <= sample.labels.bincount().max() else []
+        records.add_outcome(clean, *doubts, **key)
+        for outcome in attacked:
+            records.add_outcome(outcome, **key)
 
 
 def score_unattacked(records: Records, defense: str, model: Model, test: Split) -> None:

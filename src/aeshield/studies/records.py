@@ -13,7 +13,7 @@ from torch import Tensor
 from aeshield.core.model import Model
 from aeshield.core.outcome import Outcome
 from aeshield.defenses.defense import Defense
-from aeshield.defenses.reject import Reject, measure
+from aeshield.defenses.reject import Signals
 from aeshield.evaluation import risk_coverage_curve, roc_curve
 
 _N_EXAMPLES = 8
@@ -31,10 +31,10 @@ class Records:
         plain = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in columns.items()}
         self.tables[table].append(self.shared | plain)
 
-    def add_outcome(self, outcome: Outcome, **key: Any) -> None:
+    def add_outcome(self, outcome: Outcome, *further_warnings: str, **key: Any) -> None:
         key = {**key, "eps": key.get("eps", outcome.eps)}
         self.add("results", **key, **outcome.counts)
-        for warning in outcome.warnings:
+        for warning in (*outcome.warnings, *further_warnings):
             print(f"Warning, {key['defense']} under {key['attack']} at eps {key['eps']}: {warning}")
             self.add("warnings", **key, warning=warning)
 
@@ -45,10 +45,9 @@ class Records:
             columns = {name: float(values[index]) for name, values in (roc._asdict() | risk._asdict()).items()}
             self.add("roc", **key, **columns, area=roc.area)
 
-    def add_confidence(self, model: Reject, images: Tensor, **key: Any) -> None:
-        signals = measure(model.defense, images)
+    def add_confidence(self, signals: Signals, threshold: float, **key: Any) -> None:
         means = {"mean_fidelity": signals.fidelity.mean().item(), "mean_margin": signals.margin.mean().item()}
-        self.add("confidence", **key, **means, threshold=model.threshold)
+        self.add("confidence", **key, **means, threshold=threshold)
 
     @torch.no_grad()
     def add_size(self, model: Model, clean: Tensor, **key: Any) -> None:

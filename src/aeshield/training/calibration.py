@@ -22,5 +22,6 @@ def calibrate(model: Predictor, images: Tensor, *, coverage: float = 0.95) -> Re
     with frozen(model):
         seen = adapt(model, images)
         rejecting = Reject(defense=seen, threshold=threshold_for_rate(measure(seen, images), 1 - coverage))
+    # `Reject` inherits these from a model of ours, but not through an adapter.
     rejecting.classes, rejecting.preprocessing = (getattr(model, name, None) for name in ("classes", "preprocessing"))
     return rejecting
