@@ -103,7 +103,7 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/adversarial.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
     params: [threads, device, study1.noise.labels]
@@ -126,7 +126,7 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/classifiers
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - data/datasets/${item.dataset}.safetensors
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
       - data/models/${item.dataset}/${item.seed}/substitute.safetensors
@@ -152,7 +152,7 @@ stages:
       - src/aeshield/training
       - src/aeshield/studies/building.py
       - src/aeshield/defenses/autoencoder.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
     params: [threads, device, min_steps, study1.noise.eps, study1.dae]
@@ -273,7 +273,7 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/adversarial.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/study1.attacks.${item.attack}
       - data/models/${item.dataset}/${item.seed}/mlp.safetensors
@@ -331,7 +331,7 @@ stages:
       - src/aeshield/studies/building.py
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/adaptive.attacks
@@ -363,7 +363,7 @@ stages:
       - src/aeshield/training
       - src/aeshield/studies/building.py
       - src/aeshield/defenses/autoencoder.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - data/datasets/${item.dataset}.safetensors
       - data/adversarial/${item.dataset}/${item.seed}/train/mlp.safetensors
     params: [threads, device, min_steps, study1.noise.eps, study1.dae]
@@ -439,7 +439,7 @@ stages:
       - src/aeshield/studies/building.py
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/adaptive.attacks
@@ -537,7 +537,7 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/adversarial.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/study2.attacks.${item.attack}
       - data/models/${item.dataset}/${item.seed}/${item.classifier}.safetensors
@@ -642,7 +642,7 @@ stages:
       - src/aeshield/studies/building.py
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/adaptive.attacks
@@ -673,7 +673,7 @@ stages:
       - src/aeshield/studies/building.py
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/adaptive.attacks
@@ -702,7 +702,7 @@ stages:
       - src/aeshield/studies/building.py
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/adaptive.attacks
@@ -731,7 +731,7 @@ stages:
       - src/aeshield/studies/building.py
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - src/aeshield/certificates
       - data/datasets/${item.dataset}.safetensors
@@ -787,7 +787,7 @@ stages:
       - src/aeshield/evaluation
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/adaptive.attacks
@@ -844,7 +844,7 @@ stages:
       - src/aeshield/evaluation
       - src/aeshield/studies/adversarial.py
       - src/aeshield/studies/informed.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - src/aeshield/studies/records.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/adaptive.attacks
@@ -926,7 +926,7 @@ stages:
       - src/aeshield/attacks
       - src/aeshield/evaluation
       - src/aeshield/studies/adversarial.py
-      - src/aeshield/studies/noise.py
+      - src/aeshield/studies/signs.py
       - data/datasets/${item.dataset}.safetensors
       - data/checked/transfer.attack
       - data/models/${item.dataset}/${item.seed}/${item.name}.safetensors

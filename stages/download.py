@@ -10,9 +10,13 @@ from stages.common.runner import run_stage
 
 def main(params: Params, name: str) -> None:
     source, folder = params.sources[name], paths.RAW / name
+    unused = folder / ".unused"
     if not any(Path(entry.path) == folder for entry in params.datasets.values()):
         folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.iterdir()):
+            unused.touch()  # or DVC would warn of an empty output
         return
+    unused.unlink(missing_ok=True)
     places = [place for entry in source.places for place in entry.items()]
     print(f"{name}: verified, from {download(source.sha256, places, folder)}")
 

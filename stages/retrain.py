@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from aeshield.studies.noise import noisy_training_set
+from aeshield.studies.signs import noisy_training_set
 from stages.common.run import Run, run_seeded_stage
 from stages.common.training import train_from
 

@@ -1,6 +1,6 @@
 """Train the DAE to map clean and attacked images to clean ones; with a bottleneck, one of the sweep."""
 
-from aeshield.studies.noise import noisy_training_set
+from aeshield.studies.signs import noisy_training_set
 from stages.common.run import Run, run_seeded_stage
 from stages.common.training import train
 

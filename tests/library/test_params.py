@@ -81,6 +81,7 @@ def test_every_key_is_refused_by_name_when_misspelt(check):
         ("study2.purifiers.qae.n_trash", 11, r"study2\.purifiers\.qae: n_trash"),
         ("study2.attacks.pgd.steps", 0, r"study2\.attacks\.pgd: .*steps"),
         ("study2.attacks.cw", {"kind": "carlini_wagner", "eps": [1]}, r"study2\.attacks\.cw: .*L2"),
+        ("adaptive.attacks.cw", {"kind": "carlini_wagner"}, r"adaptive\.attacks\.cw: .*L2"),
         ("study2.attacks.pgd_unclipped", None, r"study2\.mixed\.attacks needs pgd_unclipped"),
         ("transfer.models", ["mlp", "cnn"], r"transfer\.models: these models need one `size`"),
         ("study2.controls.net", {"kind": "mlp"}, r"study2\.controls\.net: .*no purifier"),

@@ -173,7 +173,7 @@ def test_a_reject_option_keeps_the_rule_that_a_defense_has():
     def defense(images):
         return aeshield.Verdict(torch.cat([images, -images], 1), 0.975 - images[:, 0])
 
-    assert calibrate(defense, images)(images).accepted.nonzero()[:, 0].tolist() == list(range(2, 97))
+    assert calibrate(defense, images.numpy())(images).accepted.nonzero()[:, 0].tolist() == list(range(2, 97))
     with pytest.raises(ValueError, match="already rejects"):
         calibrate(defense, images, coverage=0.99)
 

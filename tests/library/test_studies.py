@@ -13,7 +13,7 @@ from aeshield.params import AttackRecipe, load_params
 from aeshield.report.tables import COUNTS, KEY, mean_retained, paper_scores, percentages, with_intervals
 from aeshield.studies.adversarial import make_set, unpack_set
 from aeshield.studies.mixed import MixedSet
-from aeshield.studies.noise import noisy_training_set
+from aeshield.studies.signs import noisy_training_set
 from aeshield.studies.records import Records
 from aeshield.studies.transfer import score_transfer
 

@@ -127,7 +127,7 @@ def _refuse_batch_dependence(model: AnyModel, manner: Manner, sample: Tensor, to
     raise ValueError(
         "The model's answer for an image depends on the other images in its batch, so no accuracy would be its own. "
         "If a function hides a module with BatchNorm, call .eval() on that module. If the model is meant for single "
-        "images, pass aeshield.evaluation.adapt(model, images, one_at_a_time=True)."
+        "images, pass aeshield.adapt(model, images, one_at_a_time=True)."
     )
 
 

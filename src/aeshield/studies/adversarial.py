@@ -13,7 +13,7 @@ from aeshield.datasets.store import Split
 from aeshield.evaluation import gradient_signs, score
 from aeshield.evaluation.generation import AnyAttack, generate_each
 from aeshield.params import AttackRecipe, Kind, Labels
-from aeshield.studies.noise import step_by_signs
+from aeshield.studies.signs import step_by_signs
 
 
 class AdversarialSet(NamedTuple):

@@ -80,9 +80,10 @@ def check_recipes(params: Params, dataset: str, sample: Split, n_classes: int) -
 
 def _check_attack(recipe: Kind) -> None:
     attack = make_attack(recipe)
-    if recipe.target is None and isinstance(recipe, AttackRecipe):
+    if recipe.target is None:
         # A try on one pixel finds what only the attack knows, such as a norm that it lacks.
-        budget, pixel = Budget(recipe.eps[0], recipe.norm), torch.full((1, 1, 1, 1), 0.5)
+        budget = Budget(recipe.eps[0], recipe.norm) if isinstance(recipe, AttackRecipe) else Budget(0.1)
+        pixel = torch.full((1, 1, 1, 1), 0.5)
         generate(lambda x: torch.cat([x, -x], 1).flatten(1), pixel, torch.tensor([1]), attack=attack, budget=budget)
 
 
