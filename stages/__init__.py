@@ -3,7 +3,6 @@
 This file sets the process up, before torch is imported. Nothing in it changes a result.
 """
 
-import atexit
 import ctypes
 import gc
 import os
@@ -43,11 +42,10 @@ _check_environment()
 # A copy of the project (a preset, a DVC experiment) must run its own `src/`, not the installed one.
 sys.path.insert(0, str(_ROOT / "src"))
 
-# The imports make lasting objects, which the collector would search for cycles again and again, and once more at exit.
+# The imports make lasting objects, which the collector would search for cycles again and again.
 # `run_stage` lets it run in between, on the new ones.
 if any(word.startswith("stages.") for word in sys.orig_argv):  # and not in a program that only imports this file
     gc.disable()
-atexit.register(gc.freeze)
 
 # OpenMP's idle workers spin for milliseconds, which makes a step up to 100 times slower beside a busy process.
 # Not spinning at all would double the time of a small step on an idle machine.

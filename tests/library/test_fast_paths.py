@@ -36,6 +36,12 @@ def test_doubling_is_a_transposed_convolution(shape, batch):
     assert_same_values_and_gradients(layer, nn.ConvTranspose2d.forward, features)
 
 
+def test_the_convolutions_work_under_torch_func():
+    model, images = build("cae", {}, image_shape=(1, 8, 8), n_classes=2).requires_grad_(False), torch.rand(2, 1, 8, 8)
+    (wanted,) = torch.autograd.grad(model(images.requires_grad_()).sum(), images)
+    assert_close(torch.func.grad(lambda images: model(images).sum())(images), wanted)
+
+
 @pytest.mark.parametrize("kind", ["autoencoder", "subspace"])
 def test_what_follows_from_the_weights_is_kept_only_while_the_model_is_frozen(kind):
     model, images = build(kind, {}, image_shape=(1, 8, 8), n_classes=2), torch.rand(3, 1, 8, 8)
@@ -46,5 +52,7 @@ def test_what_follows_from_the_weights_is_kept_only_while_the_model_is_frozen(ki
             assert_close(model(images), wanted)
             with frozen(model):
                 assert_close(model(images), wanted)
+            assert_close(model.double()(images.double()).float(), wanted)
+            model.float()
         for weight in model.parameters():
             weight.data.add_(torch.rand_like(weight))

@@ -6,15 +6,15 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from aeshield import FGSM, MLP, PGD, Budget, fit
+from aeshield import FGSM, MLP, PGD, VQC, Budget, fit
 from aeshield.evaluation import generate
 from aeshield.evaluation.generation import generate_each
 from aeshield.params import AttackRecipe, load_params
 from aeshield.report.tables import COUNTS, KEY, mean_retained, paper_scores, percentages, with_intervals
 from aeshield.studies.adversarial import make_set, unpack_set
 from aeshield.studies.mixed import MixedSet
-from aeshield.studies.signs import noisy_training_set
 from aeshield.studies.records import Records
+from aeshield.studies.signs import noisy_training_set
 from aeshield.studies.transfer import score_transfer
 
 PARAMS = load_params(Path(__file__).parents[2] / "params.yaml")
@@ -108,6 +108,15 @@ def test_budgets_share_pgds_first_steps_and_keep_their_own_examples(mlp, digits,
     assert batches.count(len(clean)) == gradients
     for budget, (examples, _) in zip(budgets, made, strict=True):
         torch.testing.assert_close(examples, generate(mlp, clean.images, clean.labels, attack=attack, budget=budget))
+
+
+@pytest.mark.parametrize(("shots", "second"), [(100, Budget(0.1)), (None, Budget(0.1, "l2"))])
+def test_random_models_and_unlike_budgets_share_no_steps(shots, second):
+    model, images = VQC(n_qubits=4, n_layers=2, n_classes=3, shots=shots), torch.rand(20, 1, 4, 4)
+    given, attack = (model, images, torch.arange(20) % 3), PGD(steps=8, step_size=0.02, random_start=False)
+    budgets = [Budget(0.05), second]
+    for budget, (examples, _) in zip(budgets, generate_each(*given, attack=attack, budgets=budgets), strict=True):
+        assert torch.equal(examples, generate(*given, attack=attack, budget=budget))
 
 
 def brighten(model, images, labels, budget):

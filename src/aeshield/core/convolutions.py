@@ -53,9 +53,10 @@ class Doubling(nn.ConvTranspose2d):
 
 def _gains(batch: Tensor, weight: Tensor) -> bool:
     """On the way to an image's few channels, oneDNN's transposed convolution takes up to four times as long as ours."""
-    return (
-        weight.shape[1] <= _FEW_CHANNELS and batch.is_cpu and batch.ndim == 4 and not torch.is_autocast_enabled("cpu")
-    )
+    if not (weight.shape[1] <= _FEW_CHANNELS and batch.is_cpu and batch.ndim == 4):
+        return False
+    is_transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
+    return not (is_transformed or torch.is_autocast_enabled("cpu"))
 
 
 def _transposed(features: Tensor, weight: Tensor, padding: Sequence[int], sides: Sequence[int]) -> Tensor:

@@ -13,7 +13,7 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
 _LEAST_WORK, _LEAST_WORK_WITH_GRADIENTS = 600_000, 2_200_000
 
 _Result = TypeVar("_Result")
-_held: dict[nn.Module, dict[str, Any]] = {}
+_held: dict[nn.Module, dict[object, Any]] = {}
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -51,10 +51,13 @@ def of_weights(method: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
 
     @wraps(method)
     def remembering(module: nn.Module) -> _Result:
-        results = _held.get(module, {})
-        if method.__name__ not in results:
-            results[method.__name__] = method(module)
-        return results[method.__name__]
+        if (results := _held.get(module)) is None:
+            return method(module)
+        # A user's attack or defense may break the promise.
+        state = [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in module.parameters()]
+        if method not in results or results[method][0] != state:
+            results[method] = state, method(module)
+        return results[method][1]
 
     return remembering
 

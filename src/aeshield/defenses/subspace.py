@@ -39,7 +39,7 @@ class Subspace(Model):
 
     @torch.no_grad()
     def prepare(self, inputs: Tensor) -> None:
-        if torch.equal(self.rows, torch.eye(*self.rows.shape).to(self.rows) / self.pace):  # further training goes on
+        if torch.allclose(self.rows * self.pace, torch.eye(*self.rows.shape).to(self.rows)):  # further training goes on
             self.rows.copy_(principal_directions(map(self._states, inputs.split(4096)), len(self.rows)) / self.pace)
 
     def encode(self, images: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from aeshield.evaluation.custody import confine, run_function
 from aeshield.evaluation.foreign import AttackFunction, as_function
 from aeshield.evaluation.goals import Goal
 from aeshield.evaluation.probe import AnyModel, adapt
-from aeshield.evaluation.threat import aim
+from aeshield.evaluation.threat import aim, is_random
 from aeshield.evaluation.trunk import Trunk
 
 AnyAttack = Any  # an `Attack`, an attack of Foolbox or ART, or a function (model, images, labels, budget)
@@ -54,9 +54,13 @@ def generate_each(
     draws: int = 1,
     seed: int = 0,
 ) -> Iterator[tuple[Tensor, tuple[str, ...]]]:
-    """Yield what `generate` returns, and its warnings, for each of some budgets that differ only in eps."""
+    """Yield what `generate` returns, and its warnings, for each budget."""
     attack, images = as_attack(attack, targeted=targets is not None), as_images(images, budgets[0].bounds)
-    trunk = Trunk(attack, images, budgets) if Trunk.serves(attack, budgets) else None
+    trunk = None
+    if Trunk.serves(attack, budgets):
+        with frozen(model), seeded("probe", device=images.device):
+            if not is_random(adapt(model, images), images):  # or a branch would meet other draws than its own run
+                trunk = Trunk(attack, images, budgets)
     for budget in budgets:
         with frozen(model), seeded(seed, device=images.device):
             goal = aim(adapt(model, images), images, labels, targets=targets, draws=draws)

@@ -21,10 +21,10 @@ class Trunk:
 
     @staticmethod
     def serves(attack: object, budgets: Sequence[Budget]) -> bool:
-        """That takes steps of a fixed size from the clean image, and several L∞ budgets that grow."""
+        """That takes steps of a fixed size from the clean image, and several L∞ budgets that only grow."""
         is_fixed = type(attack) is PGD and attack.step_size is not None and not attack.random_start
-        grows = len(budgets) > 1 and all(narrow.eps < wide.eps for narrow, wide in pairwise(budgets))
-        return is_fixed and grows and budgets[0].norm == "linf"
+        grows = all(last.eps < wide.eps and replace(last, eps=wide.eps) == wide for last, wide in pairwise(budgets))
+        return is_fixed and len(budgets) > 1 and grows and budgets[0].norm == "linf"
 
     def branch_(self, goal: Goal, budget: Budget) -> Tensor:
         """Return the examples for the next budget."""

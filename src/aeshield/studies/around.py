@@ -23,8 +23,8 @@ def defend(
     clean, is_whole = split("train"), takes_classifier(recipe)
 
     def make() -> Model:
-        if is_whole:
-            return make_model(recipe, model.image_shape, n_classes, version=version, classifier=model)
+        if is_whole:  # a model is built and tried on the CPU, and training then moves all of it
+            return make_model(recipe, model.image_shape, n_classes, version=version, classifier=model.cpu())
         return make_model(recipe, model.image_shape, None, version=version)
 
     if is_whole:
