@@ -20,7 +20,7 @@ models:
     encoder: {kind: conv_encoder, channels: [16, 32], hidden: 256, bottleneck: 32, contrast: 20}
     head: {kind: mlp, hidden: [100], init_std: 0.1}
     train:
-      epochs: 12
+      epochs: 16
       batch_size: 128
       lr: 0.003
       schedule: one_cycle
@@ -33,7 +33,7 @@ models:
     encoder: {kind: conv_encoder, channels: [16, 32], hidden: 256, bottleneck: 32, contrast: 20}
     head: {kind: vqc, n_qubits: 6, n_layers: 20, logit_scale: 20}
     train:
-      epochs: 12
+      epochs: 16
       batch_size: 128
       lr: 0.003
       schedule: one_cycle
@@ -48,4 +48,4 @@ models:
     logit_scale: 70
     train: {epochs: 20, batch_size: 256, lr: 0.0012, schedule: one_cycle, jitter: 0.05}
     by_dataset:
-      fashion_mnist: {size: 22, n_layers: 800, logit_scale: 120, train: {lr: 0.002, jitter: 0.015}}
+      fashion_mnist: {size: 22, n_layers: 800, logit_scale: 120, train: {epochs: 40, lr: 0.002, jitter: 0.015}}
