@@ -59,17 +59,15 @@ class _Tables:
     def __init__(self, circuit: Circuit, device: torch.device) -> None:
         blocks, rots, places = _as_layers(circuit)
         self.n_qubits, self.n_layers = circuit.n_qubits, len(rots)
+        self.options = dict(num_warps=_warps(circuit.n_qubits), enable_fp_fusion=True)
         self._rots, self._places = torch.from_numpy(rots).to(device), torch.tensor(places, device=device)
         self.entanglers = _moves(blocks, circuit.n_qubits, device)
         self.inverse_entanglers = _moves([block[::-1] for block in blocks], circuit.n_qubits, device)
 
     def with_uploads(self, weights: Tensor, angles: Tensor) -> Tensor:
         """Return each image's weights (batch, layers, qubits, 3)."""
-        batch = len(angles)
-        numbers = torch.cat([weights.flatten().expand(batch, -1), angles], 1)
-        return (
-            self._rots.flatten().expand(batch, -1).index_copy(1, self._places, numbers).view(batch, *self._rots.shape)
-        )
+        fixed, shared = (table.flatten().expand(len(angles), -1) for table in (self._rots, weights))
+        return fixed.index_copy(1, self._places, torch.cat([shared, angles], 1)).unflatten(1, self._rots.shape)
 
 
 def _moves(blocks: list[Block], n_qubits: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -118,7 +116,7 @@ class _Run(torch.autograd.Function):
         ctx.tables = tables
         ctx.sizes = parts, width, gates.stride(0) if gates.ndim == 4 else 0, tables.n_layers, n_outputs, tables.n_qubits
         given = state, gates, *tables.entanglers, observables
-        _kernels().forward[(batch,)](*given, final, means, *ctx.sizes, num_warps=_warps(tables.n_qubits))
+        _kernels().forward[(batch,)](*given, final, means, *ctx.sizes, **tables.options)
         ctx.save_for_backward(state, weights, gates, observables, final)
         return final if means is None else means
 
@@ -134,9 +132,7 @@ class _Run(torch.autograd.Function):
         of_state = torch.empty_like(state) if for_state else None
         torques = weights.new_zeros((programs, *weights.shape[-3:])) if for_weights else None
         given = state, gates, *tables.inverse_entanglers, observables, final, cotangent.contiguous()
-        _kernels().backward[(programs,)](
-            *given, of_state, torques, batch, *ctx.sizes, num_warps=_warps(tables.n_qubits)
-        )
+        _kernels().backward[(programs,)](*given, of_state, torques, batch, *ctx.sizes, **tables.options)
         if torques is None:
             return of_state, None, None, None
         of_weights = torch.empty_like(weights)
@@ -146,7 +142,7 @@ class _Run(torch.autograd.Function):
 
 def _for_each_gate(kernel: Any, weights: Tensor, *tensors: Tensor) -> None:
     n_gates = weights.numel() // 3
-    kernel[(-(-n_gates // _GATES_A_PROGRAM),)](weights, *tensors, n_gates, _GATES_A_PROGRAM)
+    kernel[(-(-n_gates // _GATES_A_PROGRAM),)](weights, *tensors, n_gates, _GATES_A_PROGRAM, enable_fp_fusion=True)
 
 
 @cache
