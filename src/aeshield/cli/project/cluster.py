@@ -70,7 +70,8 @@ class Cluster:
 @contextmanager
 def connect(scheduler: str | None, *, jobs: int) -> Iterator[Client]:
     """Connect to a scheduler, or start one for `jobs` stages at a time."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes back as a result or an error
+    for name in ("distributed", "distributed.client"):  # Dask gives the second a level of its own
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters comes back as a result or an error
     with ExitStack() as stack:
         try:
             client = Client(scheduler or stack.enter_context(_local_cluster(jobs)), set_as_default=False)
