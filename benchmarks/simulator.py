@@ -1,29 +1,26 @@
 """Time the simulator beside PennyLane and TensorCircuit-NG, after checking that their answers agree.
 
 Goals, over the fastest peer: 60× on the `vqc100` training step, 10× from 8 qubits and a batch of 64 up, and 1×
-everywhere; on a GPU, 10× on that step. The exit status says whether they hold. Install the peers as
-benchmarks/requirements.txt says.
+everywhere. The exit status says whether they hold. Install the peers as benchmarks/requirements.txt says.
 """
 
 import argparse
 import runpy
-from collections.abc import Callable
 from pathlib import Path
 
 from simulators import render
-from simulators.points import PEERS, Point, all_points, gpu_points, problem_at, quick_points
+from simulators.points import PEERS, Point, all_points, problem_at, quick_points
 from simulators.results import Results
 from simulators.survey import TOLERANCE, survey
 from simulators.timing import disagreement, time_task
 
 DOCS = Path(__file__).parents[1] / "docs"
-GPU_GOALS = {Point("train", 10, 100, 256): 10}
 YARDSTICK_GOAL = 0.77  # our time over its
 
 
-def check_goals(results: Results, goal_at: Callable[[Point], int]) -> None:
+def check_goals(results: Results) -> None:
     ratios = {point: results.speed_up(point) for point in results.at}
-    missed = [point for point, ratio in ratios.items() if ratio and ratio < goal_at(point)]
+    missed = [point for point, ratio in ratios.items() if ratio and ratio < render.goal_at(point)]
     wrong = sum(result.status == "wrong" for row in results.at.values() for result in row.values())
     if missed or wrong:
         raise SystemExit(f"{len(missed)} of {len(ratios)} points miss their goal, and {wrong} answers differ.")
@@ -58,7 +55,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="measure eight points, and write no file without --csv")
-    mode.add_argument("--gpu", action="store_true", help="measure ten points on a GPU, likewise")
     mode.add_argument("--render", action="store_true", help="only write the CSV's table and plot to --figures")
     mode.add_argument("--yardstick", type=Path, help="only compare with this file's module `Yardstick(n_layers)`")
     parser.add_argument("--csv", type=Path, help="resume and add to this file (default: docs/results/simulators.csv)")
@@ -69,17 +65,11 @@ def main() -> None:
     if options.yardstick:
         compare_with_yardstick(options.yardstick)
         return
-    results = Results(options.csv or (None if options.quick or options.gpu else DOCS / "results/simulators.csv"))
-    if options.gpu:
-        peers = [peer for peer in options.peers if peer != "lightning.qubit"]
-        survey(gpu_points(), peers, results, on_gpu=True, cpu_time=False)
-        print(f"\n{render.gpu_table(results)}")
-        check_goals(results, lambda point: GPU_GOALS.get(point, 0))
-    elif not options.render:
-        points = quick_points() if options.quick else all_points()
-        survey(points, options.peers, results, on_gpu=False, cpu_time=options.cpu_time)
+    results = Results(options.csv or (None if options.quick else DOCS / "results/simulators.csv"))
+    if not options.render:
+        survey(quick_points() if options.quick else all_points(), options.peers, results, cpu_time=options.cpu_time)
         print(f"\n{render.table(results)}")
-        check_goals(results, render.goal_at)
+        check_goals(results)
     elif results.at:
         (options.figures / "simulators.md").write_text(render.table(results))
         render.plot(results, options.figures / "simulators.png")

@@ -82,8 +82,6 @@ def _tensorcircuit(n_qubits: int) -> Layer:
 def _pennylane(n_qubits: int) -> Layer:
     import pennylane as qml
 
-    jax.core.is_concrete = jax._src.core.is_concrete  # PennyLane 0.45 calls it, and jax 0.11 no longer exports it
-
     @qml.qnode(qml.device("default.qubit", wires=n_qubits), interface="jax", diff_method="backprop")
     def layer(state: Array, matrices: Array) -> Any:
         qml.StatePrep(state, range(n_qubits), validate_norm=False)

@@ -16,7 +16,6 @@ WORKLOADS = {
 }
 OURS = "aeshield"  # the loss and its gradients in one call, as `fit` takes them and as the jax peers compile them
 AUTOGRAD = "aeshield-autograd"  # the same model through torch's loss and autograd: shown, but no peer
-GRAPH = "aeshield-graph"  # on a GPU, the same call replayed from a CUDA graph: likewise
 PEERS = ("tensorcircuit", "pennylane-jax", "default.qubit", "lightning.qubit")
 
 # Sizes are (qubits, layers, batch). Each line covers one axis's whole range.
@@ -70,12 +69,6 @@ def all_points() -> list[Point]:
 def quick_points() -> list[Point]:
     smallest = [Point(workload, *_CORNERS[0]) for workload in ("train", "attack")]
     return [*smallest, *(Point(workload, 8, 10, 64) for workload in WORKLOADS), Point("train", *_VQC100)]
-
-
-def gpu_points() -> list[Point]:
-    """List every workload at `vqc100`'s size, and the training step along the line of qubits and at its corner."""
-    sizes = [_CORNERS[0], *LINES["qubits"][2:]]
-    return [*(Point("train", *size) for size in sizes), *(Point(workload, *_VQC100) for workload in WORKLOADS)]
 
 
 def problem_at(point: Point) -> Problem:

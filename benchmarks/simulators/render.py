@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from simulators.points import AUTOGRAD, GRAPH, LINES, OURS, PEERS, WORKLOADS, Point
+from simulators.points import AUTOGRAD, LINES, OURS, PEERS, WORKLOADS, Point
 from simulators.results import Result, Results
 
 _SHOWN = (OURS, AUTOGRAD, *PEERS)
@@ -25,27 +25,16 @@ def goal_at(point: Point) -> int:
 
 
 def table(results: Results) -> str:
-    rows = []
+    columns = ["workload", *Point._fields[1:], *_SHOWN, "speed-up", "first call, s", "peak, MB"]
+    rows = [columns, ["---", *["--:"] * (len(columns) - 1)]]
     for point in sorted(results.at, key=lambda point: (list(WORKLOADS).index(point.workload), point)):
         found, peer, ratio = results.at[point], results.fastest_peer(point), results.speed_up(point)
+        cells = [WORKLOADS[point.workload], *map(str, point[1:]), *(_time(found.get(name)) for name in _SHOWN)]
         both = [found[OURS], peer[1]] if peer else [found[OURS]]
         speed_up = "" if ratio is None else f"{ratio:.1f}×" if ratio >= goal_at(point) else f"**{ratio:.2f}×**"
         first = " / ".join(_digits(result.first_seconds, 2) for result in both)
-        peaks = " / ".join(f"{result.peak_mb:.0f}" for result in both)
-        rows.append([*_cells(point, found, _SHOWN), speed_up, first, peaks])
-    return _markdown([*Point._fields, *_SHOWN, "speed-up", "first call, s", "peak, MB"], rows) + f"\n{_LEGEND}\n"
-
-
-def gpu_table(results: Results) -> str:
-    """A process's memory tells nothing here, and `lightning.qubit` has no GPU."""
-    shown = OURS, GRAPH, *PEERS[:-1]
-    rows = []
-    for point, found in results.at.items():
-        peer, graph = results.fastest_peer(point), found[GRAPH]
-        speed_ups = [f"{peer[1].seconds / ours.seconds:.1f}×" if peer else "" for ours in (found[OURS], graph)]
-        first = " / ".join(_digits(result.first_seconds, 2) for result in (found[OURS], *(peer or ())[1:]))
-        rows.append([*_cells(point, found, shown), *speed_ups, first])
-    return _markdown([*Point._fields, *shown, "speed-up", "with the graph", "first call, s"], rows)
+        rows.append([*cells, speed_up, first, " / ".join(f"{result.peak_mb:.0f}" for result in both)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows) + f"\n\n{_LEGEND}\n"
 
 
 def plot(results: Results, path: Path) -> None:
@@ -69,14 +58,6 @@ def plot(results: Results, path: Path) -> None:
         row[0].set_ylabel("ms a call")
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=len(_SHOWN))
     figure.savefig(path, dpi=100)
-
-
-def _markdown(columns: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [columns, ["---", *["--:"] * (len(columns) - 1)], *rows])
-
-
-def _cells(point: Point, found: dict[str, Result], simulators: tuple[str, ...]) -> list[str]:
-    return [WORKLOADS[point.workload], *map(str, point[1:]), *(_time(found.get(name)) for name in simulators)]
 
 
 def _time(result: Result | None) -> str:

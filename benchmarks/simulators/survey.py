@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from simulators.points import AUTOGRAD, GRAPH, OURS, PEERS, Point
+from simulators.points import AUTOGRAD, OURS, PEERS, Point
 from simulators.results import Result, Results
 from simulators.timing import disagreement
 from simulators.worker import MOST_SECONDS, Stopped, Worker
@@ -12,10 +12,9 @@ TOLERANCE = 2e-3  # of an array's largest entry: float32, through up to 300 laye
 _WORTH_SECONDS, _FAR_SLOWER = 4.0, 3.0  # a call that takes longer, and is this much behind another peer, is not made
 
 
-def survey(points: Sequence[Point], peers: Sequence[str], results: Results, *, on_gpu: bool, cpu_time: bool) -> None:
+def survey(points: Sequence[Point], peers: Sequence[str], results: Results, *, cpu_time: bool) -> None:
     """Add what `results` still lack. Our own answers are the ones that each peer's are compared with."""
-    simulators = OURS, GRAPH if on_gpu else AUTOGRAD, *peers
-    workers = {simulator: Worker(simulator, on_gpu=on_gpu, cpu_time=cpu_time) for simulator in simulators}
+    workers = {simulator: Worker(simulator, cpu_time=cpu_time) for simulator in (OURS, AUTOGRAD, *peers)}
     try:
         for point in points:
             missing = [simulator for simulator in workers if simulator not in results.at.get(point, {})]

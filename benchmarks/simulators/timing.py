@@ -46,4 +46,4 @@ def disagreement(ours: list[ndarray], theirs: list[ndarray]) -> float:
 
 
 def _as_array(result: Any) -> ndarray:
-    return np.array(result.detach().cpu().numpy() if hasattr(result, "detach") else result)
+    return np.array(result.detach().numpy() if hasattr(result, "detach") else result)

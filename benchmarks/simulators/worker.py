@@ -4,7 +4,6 @@ import ctypes
 import gc
 import importlib
 import multiprocessing
-import os
 import time
 import warnings
 from multiprocessing.connection import Connection
@@ -27,8 +26,8 @@ class Stopped(Exception):
 class Worker:
     """A simulator's process, which starts on first use and again after it was stopped."""
 
-    def __init__(self, simulator: str, *, on_gpu: bool, cpu_time: bool) -> None:
-        self._arguments, self._process = (simulator, on_gpu, cpu_time), None
+    def __init__(self, simulator: str, *, cpu_time: bool) -> None:
+        self._arguments, self._process = (simulator, cpu_time), None
 
     def measure(self, point: Point) -> tuple[Timing, float]:
         """Return the timing, and by how many MB the process grew at its peak."""
@@ -75,11 +74,9 @@ class Worker:
             raise Stopped("failed", "its process ended") from None
 
 
-def _serve(pipe: Connection, simulator: str, on_gpu: bool, cpu_time: bool) -> None:
+def _serve(pipe: Connection, simulator: str, cpu_time: bool) -> None:
     warnings.simplefilter("ignore")
-    os.environ.update(JAX_PLATFORMS="cuda" if on_gpu else "cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
-    module = "on_jax" if simulator in _ON_JAX else "on_gpu" if on_gpu else "on_torch"
-    task_for = importlib.import_module(f"simulators.{module}").task_for
+    task_for = importlib.import_module("simulators.on_jax" if simulator in _ON_JAX else "simulators.on_torch").task_for
     clock = time.process_time if cpu_time else time.perf_counter
     warm_up = Point(next(iter(WORKLOADS)), 2, 2, 2)  # imports, and our kernels' loading, belong to no one point
     task_for(simulator, warm_up, problem_at(warm_up)).run()

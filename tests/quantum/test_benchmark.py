@@ -17,7 +17,7 @@ def bench(monkeypatch):
     calls = []
 
     class Worker:
-        def __init__(self, simulator, *, on_gpu, cpu_time):
+        def __init__(self, simulator, *, cpu_time):
             self.simulator = simulator
 
         def measure(self, point):
@@ -37,9 +37,9 @@ def bench(monkeypatch):
 def test_survey_marks_what_it_leaves_out_resumes_and_renders(bench, tmp_path):
     (survey, calls), path, render = bench, tmp_path / "results.csv", importlib.import_module("simulators.render")
     points = [survey.Point("train", 8, layers, 64) for layers in (4, 10, 300)]
-    survey.survey(points[:1], render.PEERS, survey.Results(path), on_gpu=False, cpu_time=False)
+    survey.survey(points[:1], render.PEERS, survey.Results(path), cpu_time=False)
     calls.clear()
-    survey.survey(points, render.PEERS, survey.Results(path), on_gpu=False, cpu_time=False)
+    survey.survey(points, render.PEERS, survey.Results(path), cpu_time=False)
     assert calls == [(name, layers) for layers in (10, 300) for name in (*OURS, "tensorcircuit", "lightning.qubit")]
 
     results = survey.Results(path)

@@ -15,7 +15,6 @@ from aeshield.quantum.circuit import Circuit
 from aeshield.quantum.cpu import Program, Table
 from aeshield.quantum.embedding import normalised
 from aeshield.quantum.forms import Forms, read_forms
-from aeshield.quantum.gpu import GpuProgram
 from aeshield.quantum.gradients import needs_gradient
 from aeshield.quantum.linear import times_constant
 from aeshield.quantum.matrix import MOST_MATRIX_QUBITS, FrozenMatrix
@@ -42,7 +41,6 @@ class Simulator:
             )
         self.circuit, self._weights_shape = circuit, (circuit.n_layers, circuit.n_qubits, 3)
         self._layout = cache(partial(Layout, circuit))
-        self._gpu = GpuProgram(circuit)
         self._prepared: _Prepared | None = None
         self._forms: Forms | None = None
         self._table: Table | None = None
@@ -54,8 +52,6 @@ class Simulator:
         self._check(state, weights, angles)
         if get_backend() == "pennylane" or weights.dtype not in (torch.float32, torch.float64):
             return self._on_pennylane(state, weights, angles)
-        if self._gpu.takes(weights):
-            return self._gpu.evolve(state, weights, angles)
         if not _on_kernels(weights):
             return portable.evolve(self.circuit, state, weights, _or_empty(angles, state))
         program, matrix = self._prepare(weights)
@@ -135,11 +131,8 @@ class Simulator:
         def in_kernels(state: Tensor, angles: Tensor | None) -> Tensor:
             return program.expectations(state, weights, self._table_of(observables), angles)
 
-        def on_gpu(state: Tensor, angles: Tensor | None) -> Tensor:
-            return self._gpu.expectations(state, weights, observables, angles)
-
         if not _on_kernels(weights):
-            return self.in_chunks(on_gpu if self._gpu.takes(weights) else in_torch, state, angles)
+            return self.in_chunks(in_torch, state, angles)
         program, _ = prepared = self._prepare(weights)
         shortcut = self._shortcut(prepared, state.shape, observables, state.requires_grad, needs_gradient(weights))
         if isinstance(shortcut, Forms):
