@@ -26,7 +26,7 @@ from aeshield.defenses.reject import Reject, measure, published_threshold
 from aeshield.evaluation import gradient_signs, score
 from aeshield.params import Params, load_params
 from aeshield.studies.adversarial import make_signs
-from aeshield.studies.noise import noisy_training_set, step_by_signs
+from aeshield.studies.signs import noisy_training_set, step_by_signs
 from aeshield.training import fit
 from reproduction.page import RESULTS
 from stages.common import paths
