@@ -57,7 +57,7 @@ if platform.libc_ver()[0] == "glibc":
     # glibc hands freed tensors back to the system, and every step then pays to fault their pages in again.
     _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
     _libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
-    _libc.mallopt(_M_MMAP_THRESHOLD, 2**26)
+    _libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that glibc takes before 2.35
 
     # A stage that outlived a killed `dvc repro` would write its outputs into the middle of the next run.
     if "DVC_STAGE" in os.environ:

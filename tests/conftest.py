@@ -1,7 +1,9 @@
 import gzip
 import hashlib
 import os
+import runpy
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,12 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # the test workers share th
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SAMPLE = Path(__file__).parent / "data/mnist"
+
+
+def pytest_configure(config):
+    """ART writes ~/.art when it is first imported, and fails if two workers do so at once."""
+    if not hasattr(config, "workerinput") and (art := find_spec("art")):
+        runpy.run_path(str(Path(art.origin).with_name("config.py")))
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,10 @@ from .attacks import FGSM as FGSM
 from .attacks import PGD as PGD
 from .attacks import Attack as Attack
 from .attacks import CarliniWagner as CarliniWagner
+from .attacks import HopSkipJump as HopSkipJump
 from .attacks import MomentumPGD as MomentumPGD
 from .attacks import RandomNoise as RandomNoise
+from .attacks import RayS as RayS
 from .attacks import Square as Square
 from .certificates import certify as certify
 from .classifiers.cnn import CNN as CNN
@@ -19,11 +21,13 @@ from .core.verdict import Verdict as Verdict
 from .datasets.load import load_dataset as load_dataset
 from .defenses.defense import Defense as Defense
 from .defenses.hidden import Hidden as Hidden
+from .defenses.normalize import Normalize as Normalize
 from .defenses.qae import QAE as QAE
 from .evaluation import Logits as Logits
 from .evaluation import adapt as adapt
 from .evaluation import evaluate as evaluate
-from .evaluation.own import Own as Own
+from .evaluation.adversary import Adversary as Adversary
+from .intake.own import Own as Own
 from .quantum.convert import from_pennylane as from_pennylane
 from .quantum.export import to_qasm as to_qasm
 from .quantum.export import to_qnode as to_qnode
@@ -31,5 +35,4 @@ from .quantum.noise import Noise as Noise
 from .quantum.noise import with_noise as with_noise
 from .report.notebook import plot_curves as plot_curves
 from .training import fit as fit
-from .training.adversary import Adversary as Adversary
 from .training.calibration import calibrate as calibrate

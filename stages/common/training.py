@@ -16,8 +16,7 @@ from aeshield.core.model import Model
 from aeshield.params import Recipe, Training
 from aeshield.studies.building import make_model
 from aeshield.training import fit_best
-from aeshield.training.examples import batch_sizes
-from aeshield.training.loop import WATCHED_IMAGES
+from aeshield.training.examples import WATCHED_IMAGES, batch_sizes
 from stages.common import paths
 from stages.common.run import Run
 
@@ -46,7 +45,7 @@ def train_from(
         steps = len(batch_sizes(len(inputs), training.batch_size))
         settings["epochs"] = max(training.epochs, math.ceil(run.params.min_steps / steps))
     if settings.get("adversary") is not None:
-        from aeshield.training.adversary import Adversary  # other training does not depend on the attacks
+        from aeshield.evaluation.adversary import Adversary  # other training does not depend on the attacks
 
         _, channels, height, width = inputs.shape
         watched = run.split("validation", (channels, height, width))[:WATCHED_IMAGES]

@@ -184,7 +184,7 @@ def test_averaging_over_draws_beats_a_random_defense():
         return LINEAR(images) + torch.tensor([0.5, -0.5]) * (blur + 0.01 * torch.randn_like(blur))
 
     images, labels = around_the_closed_form(shares=torch.full((20,), 0.7))
-    (single,) = evaluate(noisy, images, labels, [EPS], attack=FGSM())
+    (single,) = evaluate(noisy, images, labels, [EPS], attack=FGSM(), draws=1)
     (averaged,) = evaluate(noisy, images, labels, [EPS], attack=FGSM(), draws=200)
     assert (single.accuracy, averaged.accuracy) == (1, 0)
     assert "random" in single.warnings[0]

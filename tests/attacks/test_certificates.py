@@ -10,6 +10,7 @@ from torch import nn
 
 from aeshield.attacks import APGD, FGSM, PGD, CarliniWagner, Square
 from aeshield.certificates import certify
+from aeshield.certificates.certificate import nearest_boundaries
 from aeshield.classifiers.vqc import VQC
 from aeshield.core.verdict import as_verdict
 from aeshield.defenses.blur import Blur
@@ -36,22 +37,6 @@ def problem(front="none", seed=0, n_classes=3):
     return model, images, as_verdict(model(images)).predictions
 
 
-class Diagonal(nn.Module):
-    """Stands in for a VQC whose class 0 leads by Σ curvatures · x² / |x|²."""
-
-    logit_scale = 1.0
-
-    def __init__(self, *curvatures):
-        super().__init__()
-        self.diagonals = torch.tensor([curvatures, [0.0] * len(curvatures)])
-
-    def forward(self, images):
-        return images.square() @ self.diagonals.T / images.square().sum(dim=1, keepdim=True)
-
-    def quadratic_forms(self):
-        return self.diagonals.double().diag_embed()
-
-
 @pytest.mark.parametrize(
     ("curvatures", "image", "radius"),
     [
@@ -63,12 +48,14 @@ class Diagonal(nn.Module):
     ],
 )
 def test_closed_forms(curvatures, image, radius):
-    model, images = Diagonal(*curvatures), torch.tensor([image])
-    certificate = certify(model, images, torch.tensor([0]))
-    assert certificate.l2.item() == pytest.approx(radius, rel=1e-6)
-    assert (certificate.witness - images).norm().item() == pytest.approx(radius, rel=1e-3)
+    """Class 0 leads by Σ curvatures · x²."""
+    lead, pixels = torch.tensor(curvatures, dtype=torch.float64), torch.tensor([image], dtype=torch.float64)
+    forms = torch.stack([lead, 0 * lead]).diag_embed()
+    l2, _, witness = nearest_boundaries(forms, None, pixels, torch.tensor([0]), torch.zeros(1), torch.ones(1))
+    assert l2.item() == pytest.approx(radius, rel=1e-6)
+    assert (witness - pixels).norm().item() == pytest.approx(radius, rel=1e-3)
     if min(curvatures) < 0:
-        assert model(certificate.witness).argmax() == 1
+        assert witness.float().square() @ lead.float() < 0
 
 
 @pytest.mark.parametrize("front", FRONTS)

@@ -102,8 +102,9 @@ def test_a_scikit_learn_estimator():
     assert outcome.correct.tolist() == ATTACKED
     with pytest.raises(ValueError, match="returns classes"):
         score(estimator.predict, IMAGES, LABELS)
+    assert score(estimator, IMAGES, LABELS).correct.tolist() == CLEAN
     with pytest.raises(TypeError, match="predict_proba"):
-        score(estimator, IMAGES, LABELS)
+        score(LogisticRegression, IMAGES, LABELS)
 
 
 def test_a_pennylane_layer():
@@ -124,7 +125,7 @@ def test_a_pennylane_layer():
 
 def test_a_model_that_keeps_the_contract_is_passed_on_itself():
     defense = rejecting(LINEAR, LINEAR.lead)
-    for model in (LINEAR, defense, lambda x: tuple(defense(x)), lambda x: LINEAR(x + torch.randn_like(x))):
+    for model in (LINEAR, defense, lambda x: LINEAR(x + torch.randn_like(x))):
         assert adapt(model, IMAGES) is model
 
 
@@ -143,7 +144,10 @@ def test_an_adapted_module_shares_its_weights_and_an_adapted_defense_keeps_its_s
         (lambda x: LINEAR(x - x.mean(dim=0) + 0.5 + 0.01 * torch.randn_like(x)), "other images in its batch"),
         (nn.Sequential(nn.Flatten(), nn.BatchNorm1d(36, track_running_stats=False), LINEAR), "other images"),
         (lambda x: (x.reshape(-1, 36), LINEAR(x.reshape(-1, 36))), "unclear which"),
-        (lambda x: (LINEAR(x), LINEAR.lead(x) > 0), "slack must be"),
+        (lambda x: LINEAR(x) / len(x), "other images in its batch"),
+        (lambda x: Verdict(LINEAR(x), LINEAR.lead(x) > 0), "slack must be"),
+        (lambda x: (LINEAR(x), LINEAR.lead(x)), "aeshield.Verdict"),
+        (lambda x: [LINEAR(x), LINEAR.lead(x)[:, None]], "aeshield.Verdict"),
         (lambda x: LINEAR(x).argmax(dim=1), "returns classes"),
         (lambda x: None, "returns NoneType"),
         (nn.Linear(7, 2), "raises RuntimeError: mat1 and mat2"),

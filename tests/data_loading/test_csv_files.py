@@ -97,3 +97,25 @@ def test_a_test_file_is_matched_by_column_names(tmp_path):
 def test_features_choose_columns(tmp_path):
     dataset = load(tmp_path, CLEAN, features=["width"], bounds=(-4, 4))
     assert contents(dataset) == sorted(([[[row[0][0][1]]]], name) for row, name in ROWS)
+
+
+@pytest.mark.parametrize("missing", ["NA", "NaN", "#N/A", "nan", "NULL", "<NA>", "?", "#VALUE!", "None"])
+def test_a_missing_label_is_no_class(tmp_path, missing):
+    text = f"a,b,label\n1,2,0.0\n3,4,1.0\n2,2,{missing}\n1,1,0.0\n2,3,1.0\n"
+    with pytest.raises(ValueError, match=r"data.csv, line 4: the label .* reads as missing"):
+        load(tmp_path, text)
+    assert len(contents(load(tmp_path, text, classes=[0, 1]))) == 4
+
+
+def test_a_class_that_only_sounds_missing_can_be_kept(tmp_path):
+    assert load(tmp_path, CLEAN.replace("010", "None")).classes == ["None", "café"]
+    assert load(tmp_path, CLEAN.replace("010", "NA"), classes=["NA", "café"]).classes == ["NA", "café"]
+
+
+@pytest.mark.parametrize("name", ["index", "sample_id", "PassengerId", "Row No.", "level_0", "Unnamed: 0.1", "flower"])
+def test_a_column_of_row_numbers_is_no_feature(tmp_path, name):
+    text = f"{name},a,body mass index,label\n" + "".join(f"{7 * i % 30},{i % 4},{i / 10},{i % 2}\n" for i in range(30))
+    with pytest.raises(ValueError, match=f"Column '{name}'.*identify the rows"):
+        load(tmp_path, text, bounds=(0, 30))
+    assert load(tmp_path, text, bounds=(0, 30), features=["a", "body mass index"]).train.image_shape == (1, 1, 2)
+    assert load(tmp_path, text.replace(name, "id", 1), bounds=(0, 30)).train.image_shape == (1, 1, 2)

@@ -124,3 +124,15 @@ def test_a_broken_picture_is_named(tmp_path, length):
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(ValueError, match=r"3\.png"):
         load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+@pytest.mark.parametrize("mode", ["L", "RGBA"])
+@pytest.mark.parametrize(("orientation", "turns"), [(6, 1), (3, 2), (8, 3)])
+def test_a_tiff_is_turned_upright(tmp_path, orientation, turns, mode, compression):
+    upright = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
+    for name in ("a/1", "a/2", "b/1", "b/2"):
+        (path := tmp_path / f"{name}.tif").parent.mkdir(exist_ok=True)
+        picture = Image.fromarray(np.rot90(upright, turns)).convert(mode)
+        picture.save(path, tiffinfo={0x0112: orientation}, compression=compression)
+    np.testing.assert_allclose(load_dataset(tmp_path).train.images[0, 0], upright / 255, atol=1e-6)

@@ -104,10 +104,10 @@ def test_the_blur_is_scipys_with_its_edges_renormalised():
 
 
 def test_bit_depth_rounds_and_hides_no_gradient():
-    pixels = torch.tensor([-0.2, 0.1, 0.2, 0.6, 0.9, 1.3], requires_grad=True)
-    rounded = BitDepth(image_shape=SHAPE, bits=2)(pixels)
-    assert_close(rounded, torch.tensor([0, 0, 1, 2, 3, 3]) / 3)
-    assert_close(torch.autograd.grad(rounded.sum(), pixels)[0], torch.ones(6))
+    pixels = torch.tensor([[-0.2, 0.1, 0.2, 0.6, 0.9, 1.3]], requires_grad=True)
+    rounded = BitDepth(image_shape=(1, 2, 3), bits=2)(pixels)
+    assert_close(rounded, torch.tensor([[0, 0, 1, 2, 3, 3]]) / 3)
+    assert_close(torch.autograd.grad(rounded.sum(), pixels)[0], torch.ones(1, 6))
 
 
 def test_the_published_threshold_by_hand():
@@ -126,5 +126,5 @@ def test_a_chosen_clean_rejection_rate_is_met(rate, rejected):
 def test_a_defense_names_the_shape_that_it_takes():
     defense = Defense(front=Blur(image_shape=SHAPE), classifier=MLP(image_shape=SHAPE, n_classes=3))
     assert copy.deepcopy(defense)(torch.rand(0, *SHAPE)).logits.shape == (0, 3)
-    with pytest.raises(ValueError, match=r"\(1, 28, 28\), got \(1, 32, 32\)"):
+    with pytest.raises(ValueError, match=r"\(1, 28, 28\).*got .*\(2, 1, 32, 32\)"):
         defense(torch.rand(2, 1, 32, 32))

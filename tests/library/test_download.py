@@ -1,5 +1,6 @@
 import gzip
 import shutil
+import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -87,3 +88,15 @@ def test_a_missing_package_client_is_one_more_failed_source(sample_folder, sampl
     monkeypatch.setenv("PATH", str(tmp_path))
     sources = [("npm", "anything"), ("apt", "anything"), ("folder", str(sample_folder))]
     assert download(sample_checksums, sources, tmp_path / "raw") == f"folder {sample_folder}"
+
+
+def test_an_npm_package_gives_only_the_wanted_files(sample_folder, sample_checksums, tmp_path, monkeypatch):
+    def pack(command, folder):
+        with tarfile.open(folder / "package.tgz", "w:gz") as tar:
+            tar.add(sample_folder, "package/data")
+            tar.add(__file__, f"../{tmp_path.name}/escaped")
+
+    monkeypatch.setattr("aeshield.datasets.download._run", pack)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert download(sample_checksums, [("npm", "package")], tmp_path / "raw") == "npm package"
+    assert [path.name for path in tmp_path.iterdir()] == ["raw"]

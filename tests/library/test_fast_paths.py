@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from aeshield.attacks.inputs import frozen
 from aeshield.core.convolutions import Doubling, halving_convolutions
 from aeshield.core.model import build
+from aeshield.intake.running import frozen
 
 SHAPES = [(1, 8, 8), (3, 7, 10), (1, 1, 5)]
 

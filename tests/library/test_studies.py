@@ -105,7 +105,7 @@ def test_budgets_share_pgds_first_steps_and_keep_their_own_examples(mlp, digits,
     budgets, batches = [Budget(size, clip=name == "pgd") for size in eps], []
     with mlp.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0]))):
         made = list(generate_each(mlp, clean.images, clean.labels, attack=attack, budgets=budgets))
-    assert batches.count(len(clean)) == gradients
+    assert batches.count(len(clean)) == gradients + 1  # a model with a hook is watched for randomness
     for budget, (examples, _) in zip(budgets, made, strict=True):
         torch.testing.assert_close(examples, generate(mlp, clean.images, clean.labels, attack=attack, budget=budget))
 

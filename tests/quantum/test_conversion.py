@@ -254,3 +254,78 @@ def test_wrong_arguments_are_refused():
         from_pennylane(layer, torch.rand(0, 4))
     with pytest.raises(ValueError, match="Flatten"):
         from_pennylane(layer, torch.rand(2, 4))(torch.rand(2, 1, 2, 2))
+
+
+class Clipped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, angle):
+        ctx.save_for_backward(angle)
+        return 1 * angle
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (ctx.saved_tensors[0] > -0.5)
+
+
+def without_gradient(angle):
+    with torch.no_grad():
+        return angle.sin()
+
+
+def straight_through(angle):
+    return angle + (angle.round() - angle).detach()
+
+
+def with_angle(angle):
+    def circuit(inputs, weight):
+        qml.RY(angle(inputs[..., 0], weight[0]), 0)
+        return qml.expval(qml.Z(0))
+
+    return layer_of(circuit, weight=(1,))
+
+
+@pytest.mark.parametrize(
+    "angle",
+    [lambda x, w: x + Clipped.apply(w), lambda x, w: w * without_gradient(x), lambda x, w: x + w * without_gradient(w)],
+)
+def test_other_gradients_are_refused(angle):
+    with pytest.raises(ValueError, match="other gradients"):
+        from_pennylane(with_angle(angle), torch.rand(3, 2))
+
+
+@pytest.mark.parametrize(
+    "angle",
+    [
+        lambda x, w: w * x**2,
+        lambda x, w: 2**x - 1 / w + w % 0.3,
+        lambda x, w: (x + 1j * w).imag * nn.functional.softplus(x),
+        lambda x, w: straight_through(w) * x.detach(),
+    ],
+)
+def test_a_pickled_circuit_keeps_its_values_and_gradients(angle):
+    layer, inputs = with_angle(angle), torch.rand(3, 2)
+    check(layer, inputs, pickle.loads(pickle.dumps(from_pennylane(layer, inputs))))
+
+
+def test_a_state_that_pennylane_leaves_unnormalised_stays_so():
+    def circuit(inputs, weights):
+        qml.StatePrep(inputs, range(2))
+        qml.BasicEntanglerLayers(weights, range(2))
+        return qml.expval(qml.Z(0)), qml.expval(qml.X(1))
+
+    layer, inputs = layer_of(circuit, weights=(1, 2)), torch.rand(3, 4)
+    check(layer, inputs, from_pennylane(layer, nn.functional.normalize(inputs)))
+
+
+def test_a_shot_vector_is_refused():
+    layer = with_angle(lambda x, w: x + w)
+    with pytest.raises(ValueError, match="shot vector"):
+        from_pennylane(qml.qnn.TorchLayer(qml.set_shots(layer.qnode, [10] * 4), {"weight": (1,)}), torch.rand(5, 2))
+
+
+def test_conversion_seeds_no_other_device(monkeypatch):
+    layer, inputs = with_angle(lambda x, w: x + w), torch.rand(3, 2)
+    state = torch.get_rng_state()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", None)
+    from_pennylane(layer, inputs)
+    assert torch.equal(torch.get_rng_state(), state)

@@ -15,7 +15,7 @@ from PIL import Image
 import aeshield
 from aeshield.attacks import KINDS
 from aeshield.cli import terminal
-from aeshield.evaluation.own import Own
+from aeshield.intake.own import Own
 
 OWN_CODE = """
 import torch

@@ -7,9 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from aeshield.attacks.annealing import Annealing
 from aeshield.attacks.apgd import APGD
 from aeshield.attacks.attack import Attack, Search
 from aeshield.attacks.carlini_wagner import CarliniWagner
+from aeshield.attacks.decisions import HopSkipJump, RayS
 from aeshield.attacks.fgsm import FGSM
 from aeshield.attacks.pgd import PGD, MomentumPGD
 from aeshield.attacks.random_noise import RandomNoise
@@ -21,10 +23,13 @@ __all__ = [
     "FGSM",
     "KINDS",
     "PGD",
+    "Annealing",
     "Attack",
     "CarliniWagner",
+    "HopSkipJump",
     "MomentumPGD",
     "RandomNoise",
+    "RayS",
     "Search",
     "Square",
     "build_attack",
@@ -36,7 +41,10 @@ KINDS: dict[str, type[Attack]] = {
     "pgd": PGD,
     "momentum_pgd": MomentumPGD,
     "apgd": APGD,
+    "annealing": Annealing,
     "square": Square,
+    "rays": RayS,
+    "hop_skip_jump": HopSkipJump,
     "random_noise": RandomNoise,
     "carlini_wagner": CarliniWagner,
 }

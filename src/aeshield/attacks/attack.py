@@ -8,7 +8,7 @@ from pydantic import ConfigDict
 from torch import Tensor
 
 from aeshield.attacks.objective import Objective, Reading, read_gradient, read_with_gradient, row_batches
-from aeshield.core.budget import Budget
+from aeshield.core.budget import Budget, moved
 
 Loss = Literal["cross_entropy", "margin"]
 
@@ -58,6 +58,8 @@ class Attack:
 
     def __call__(self, objective: Objective, images: Tensor, budget: Budget, *, start: Tensor | None = None) -> Tensor:
         """Return an example for each of `images` (batch, …), searching from `start` if it is given."""
+        if images.itemsize < 4:
+            return self._in_float32(objective, images, budget, start)
         examples = images.clone()
         with torch.no_grad():
             for rows in row_batches(images) if len(images) else ():
@@ -82,6 +84,16 @@ class Attack:
     def prefer(self, search: Search) -> Tensor:
         """Rank the present points: the loop keeps each image's highest."""
         return search.reading.value
+
+    def _in_float32(self, objective: Objective, images: Tensor, budget: Budget, start: Tensor | None) -> Tensor:
+        """Half-precision floats would swallow small steps, so only what the model sees is rounded to them."""
+
+        def rounded(points: Tensor, rows: Tensor | slice) -> Tensor:
+            return moved(images[rows], points.detach() - images[rows]) + (points - points.detach()).to(images.dtype)
+
+        start = None if start is None else start.float()
+        found = self(lambda points, rows: objective(rounded(points, rows), rows), images.float(), budget, start=start)
+        return rounded(found, slice(None))
 
     def _climb(self, objective: Objective, search: Search, examples: Tensor) -> None:
         for step in range(self.moves):

@@ -89,25 +89,25 @@ class Boundary:
         stretch = torch.where(crosses, depth / fall, 0)
         return (moves * (1 + stretch[:, None])) @ self.directions.T
 
-    def _holds_in_box(self, leads: Tensor, gradients: Tensor, pixels: Tensor, eps: Tensor) -> Tensor:
-        """Tell whether each lead provably outlasts every change of up to eps (batch,) a pixel inside [0, 1].
+    def _holds_in_box(self, leads: Tensor, gradients: Tensor, below: Tensor, above: Tensor, eps: Tensor) -> Tensor:
+        """Tell whether each lead provably outlasts every change of up to eps (batch,) a pixel, in the room it has.
 
         With the least curvature in place of the form, the pixels separate, and each does most harm at one end.
         """
         curvature = min(float(self.curvatures[0]), 0.0)
-        down, up = torch.minimum(pixels, eps[:, None]), torch.minimum(1 - pixels, eps[:, None])
+        down, up = torch.minimum(below, eps[:, None]), torch.minimum(above, eps[:, None])
         harm = torch.minimum(down * (curvature * down - gradients), up * (curvature * up + gradients))
         return leads + harm.sum(dim=1) > 0
 
-    def safe_box(self, leads: Tensor, gradients: Tensor, pixels: Tensor, *, at_most: Tensor) -> Tensor:
+    def safe_box(self, leads: Tensor, gradients: Tensor, below: Tensor, above: Tensor, *, at_most: Tensor) -> Tensor:
         """Return the largest eps (batch,), up to `at_most`, that `_holds_in_box` proves."""
         bounds = at_most.clone()
-        rows = ~self._holds_in_box(leads, gradients, pixels, at_most)
-        leads, gradients, pixels, high = leads[rows], gradients[rows], pixels[rows], at_most[rows]
+        rows = ~self._holds_in_box(leads, gradients, below, above, at_most)
+        leads, gradients, below, above, high = (each[rows] for each in (leads, gradients, below, above, at_most))
         low = torch.zeros_like(high)
         for _ in range(_LINF_HALVINGS):
             middle = (low + high) / 2
-            holds = self._holds_in_box(leads, gradients, pixels, middle)
+            holds = self._holds_in_box(leads, gradients, below, above, middle)
             low, high = torch.where(holds, middle, low), torch.where(holds, high, middle)
         bounds[rows] = low
         return bounds

@@ -1,14 +1,41 @@
-"""Split a model into a VQC and the linear map before it."""
+"""Split a model into a circuit and the affine map before it, or refuse it. Nothing is guessed from its answers."""
 
-import math
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-_TOLERANCE = 1e-4  # float32 rounding, relative to the front end's largest output
+from aeshield.classifiers.vqc import VQC
+from aeshield.core.convolutions import Doubling, Halving
+from aeshield.core.modules import alteration
+from aeshield.core.products import Dense
+from aeshield.defenses.autoencoder import Autoencoder
+from aeshield.defenses.blur import Blur
+from aeshield.defenses.defense import Defense
+from aeshield.defenses.encoder import Encoder
+from aeshield.defenses.hidden import Hidden
+from aeshield.defenses.normalize import Normalize
+from aeshield.defenses.pca import PCA
+from aeshield.defenses.reject import Reject
+from aeshield.defenses.subspace import Subspace
+from aeshield.intake.adapter import Adapter
+from aeshield.intake.own import Own
+from aeshield.quantum.converted import Converted
+
+# In evaluation mode, each of these is affine whatever its options.
+_AFFINE = {
+    *(Blur, Normalize, PCA, Subspace, Dense, Halving, Doubling),
+    *(nn.Identity, nn.Flatten, nn.Unflatten, nn.Linear, nn.PixelShuffle, nn.PixelUnshuffle, nn.Upsample),
+    *(nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Dropout, nn.Dropout1d, nn.Dropout2d),
+    *(nn.AvgPool1d, nn.AvgPool2d, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d),
+    *(nn.ZeroPad1d, nn.ZeroPad2d, nn.ConstantPad1d, nn.ConstantPad2d, nn.ReflectionPad2d, nn.ReplicationPad2d),
+}
+_INSTEAD = (
+    "Build the model as torch.nn.Sequential(…, circuit) from plain layers, such as nn.Linear, nn.Conv2d or "
+    "aeshield.Normalize, with no hooks; or use evaluate."
+)
 
 
 @dataclass(frozen=True)
@@ -26,53 +53,72 @@ class LinearFront:
         return pixels @ self.basis @ self.gains + self.offset
 
 
-def split(model: Any, images: Tensor) -> tuple[LinearFront | None, Tensor]:
-    """Return the front end (None if it changes nothing), and the VQC's unscaled quadratic forms on its output."""
-    *layers, vqc = _chain(model)
-    if not hasattr(vqc, "quadratic_forms"):
+class Chain(NamedTuple):
+    """A model that is known to be affine `layers` and then a `circuit`."""
+
+    layers: list[nn.Module]
+    circuit: VQC | Converted
+
+    def front(self, image_shape: tuple[int, ...]) -> LinearFront | None:
+        """Read the layers' matrix off a float64 copy of them. It is None if they change nothing."""
+        identity = torch.eye(torch.Size(image_shape).numel(), dtype=torch.float64)
+        twin = copy.deepcopy(nn.Sequential(*self.layers)).to("cpu", torch.float64)
+        outputs = twin(torch.cat([0 * identity[:1], identity]).view(-1, *image_shape)).flatten(1)
+        offset, matrix = outputs[0], outputs[1:] - outputs[0]
+        if torch.equal(matrix, identity) and not offset.any():
+            return None
+        basis, gains = torch.linalg.qr(matrix)
+        return LinearFront(basis, gains, offset)
+
+
+def chain_of(model: Any) -> Chain:
+    """Take a model apart by the exact types of its parts, or raise an error that names the first that is unknown."""
+    *layers, (name, circuit) = _steps(model, "model")
+    if type(circuit) is Reject:
+        raise ValueError("certify covers a classifier's answer, not a reject rule. Pass the model without it.")
+    if type(circuit) not in (VQC, Converted):
         raise TypeError(
-            f"certify takes a VQC, alone or behind a linear front end; this model ends in {type(vqc).__name__}. "
+            f"certify takes a VQC, alone or behind a linear front end; this model ends in {type(circuit).__name__}. "
             "Use evaluate for other models."
         )
-    forms = vqc.quadratic_forms()
-    front = _probe(nn.Sequential(*layers), images) if layers else None
-    width = math.prod(images.shape[1:]) if front is None else len(front.offset)
-    if width > forms.shape[1]:
-        raise ValueError(f"The VQC's image_shape holds {forms.shape[1]} pixels, got {width}. Resize the images.")
-    return front, forms[:, :width, :width] / getattr(vqc, "logit_scale", 1)  # the rest is padding, which stays 0
-
-
-def _chain(model: Any) -> list[Any]:
-    if isinstance(model, nn.Sequential) and len(model):
-        return [*list(model)[:-1], *_chain(model[-1])]
-    if hasattr(model, "front") and hasattr(model, "classifier"):
-        return [model.front, *_chain(model.classifier)]
-    return [model]
-
-
-def _probe(front: Callable[[Tensor], Any], images: Tensor) -> LinearFront | None:
-    """Read the front end's matrix off its answers to single pixels, and check it on other inputs."""
-
-    def outputs(pixels: Tensor) -> Tensor:
-        output = front(pixels.to(images.dtype).reshape(-1, *images.shape[1:]))
-        if not isinstance(output, Tensor):
-            raise ValueError(f"certify needs a linear front end that returns one tensor, got {type(output).__name__}.")
-        return output.flatten(1).double()
-
-    identity = torch.eye(math.prod(images.shape[1:]), dtype=torch.float64, device=images.device)
-    # Probes far larger than the offset keep its rounding out of the matrix.
-    offset = outputs(0 * identity[:1])[0]
-    matrix = (outputs(1024 * identity) - offset) / 1024
-    noise = torch.randn(64, len(identity), dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    for pixels in (noise.to(images.device), images.flatten(1).double()):
-        expected = pixels @ matrix + offset
-        error = (outputs(pixels) - expected).abs()
-        if len(pixels) and not error.max() <= _TOLERANCE * expected.abs().max():
+    if type(head := getattr(circuit, "head", None)) not in (nn.Linear, type(None)) and type(circuit) is VQC:
+        raise ValueError(f"certify needs a linear head, and {name}.head is a {type(head).__name__}. Use evaluate.")
+    for name, layer in layers:
+        if not _is_affine(layer):
             raise ValueError(
-                f"certify needs a linear front end, and this one is off its linear map by {error.max():.3g}. "
-                "Use evaluate for other models."
+                f"certify needs a linear front end, and {name} ({type(layer).__name__}) is not known to be one. "
+                + _INSTEAD
             )
-    if matrix.shape == identity.shape and torch.equal(matrix, identity) and not offset.any():
-        return None
-    basis, gains = torch.linalg.qr(matrix)
-    return LinearFront(basis, gains, offset)
+    return Chain([layer for _, layer in layers], circuit)
+
+
+def _steps(model: Any, name: str) -> list[tuple[str, Any]]:
+    """List what a model applies, in order and by name."""
+    _check_unaltered(model, name)
+    if type(model) is Adapter:  # which only reshapes, casts and reads
+        return _steps(model.model, name)
+    if type(model) is Own:
+        return _steps(model.inner, name)
+    if type(model) is nn.Sequential and len(model):
+        return [step for index, part in enumerate(model) for step in _steps(part, f"{name}[{index}]")]
+    if type(model) in (Defense, Hidden):
+        return [*_steps(model.front, f"{name}.front"), *_steps(model.classifier, f"{name}.classifier")]
+    for inner, part in model.named_modules(prefix=name):
+        _check_unaltered(part, inner)
+    return [(name, model)]
+
+
+def _check_unaltered(module: Any, name: str) -> None:
+    if fault := alteration(module):
+        raise ValueError(
+            f"certify must know all that a model computes, and {name} ({type(module).__name__}) {fault}. {_INSTEAD}"
+        )
+
+
+def _is_affine(layer: Any) -> bool:
+    if type(layer) is Encoder:
+        inner = layer.autoencoder
+        return type(inner) in (PCA, Subspace) or (type(inner) is Autoencoder and inner.is_linear)
+    if type(layer) in (nn.BatchNorm1d, nn.BatchNorm2d):
+        return layer.running_mean is not None and layer.running_var is not None
+    return type(layer) in _AFFINE

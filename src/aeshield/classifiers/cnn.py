@@ -26,4 +26,4 @@ class CNN(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, channels, height, width) to logits (batch, classes)."""
-        return self.layers(images)
+        return self.layers(self.shaped(images))

@@ -33,7 +33,7 @@ class MLP(Model):
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to logits (batch, classes)."""
         *hidden, last = self.layers
-        features = images.flatten(1)
+        features = self.shaped(images).flatten(1)
         for layer in hidden:
             features = layer(features).relu_()
         return last(features)

@@ -8,14 +8,15 @@ from pydantic import Field, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
 from aeshield.core.model import Step, output_loss
+from aeshield.core.modules import is_unaltered, registered
+from aeshield.core.precision import full_precision
+from aeshield.core.transforms import eager
 from aeshield.quantum import direct
 from aeshield.quantum.ansatz import Entangler, Topology
 from aeshield.quantum.embedding import embed, fit_register
 from aeshield.quantum.meter import Meter
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
-from aeshield.quantum.modules import is_unaltered, registered
 from aeshield.quantum.noise import Noise, Shots
-from aeshield.quantum.precision import full_precision
 from aeshield.quantum.readout import z_signs
 from aeshield.quantum.uploads import Uploads, fit_wires
 
@@ -50,15 +51,16 @@ class VQC(CircuitModel):
         """Give `n_qubits`, `image_shape` or both. `ranges` are the ring's reaches, by default PennyLane's."""
         fewest, reuploads = n_classes.bit_length(), encoding == "reuploading"
         if encoding == "amplitude":
-            n_qubits, image_shape = fit_register(n_qubits, image_shape, at_least=fewest)
+            n_qubits, shape = fit_register(n_qubits, image_shape, at_least=fewest)
         else:
-            n_qubits, image_shape = fit_wires(n_qubits, image_shape, at_least=fewest, shared=reuploads)
+            n_qubits, shape = fit_wires(n_qubits, image_shape, at_least=fewest, shared=reuploads)
         if n_classes > 2**n_qubits and not linear_head:
             raise ValueError(
                 f"n_qubits={n_qubits} tells {2**n_qubits} classes apart, got n_classes={n_classes}. "
                 "Add qubits or a linear_head."
             )
         super().__init__(
+            fitting_shape=shape,
             n_qubits=n_qubits,
             n_layers=n_layers,
             n_classes=n_classes,
@@ -74,16 +76,17 @@ class VQC(CircuitModel):
         self.n_classes, self.logit_scale = n_classes, logit_scale
         self.uploads = None
         if encoding != "amplitude":
-            self.uploads = Uploads(math.prod(image_shape), n_qubits, n_layers if reuploads else 1, trainable=reuploads)
+            self.uploads = Uploads(math.prod(shape), n_qubits, n_layers if reuploads else 1, trainable=reuploads)
         self.head = nn.Linear(n_qubits, n_classes) if linear_head else None
         self.register_buffer("_signs", z_signs(n_qubits, n_qubits if linear_head else n_classes), persistent=False)
         self.set_noise(shots=shots, noise=noise)
 
+    @eager
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to logits (batch, classes)."""
         weights, meter, head = registered(self, "weights"), registered(self, "_meter"), self.head
         if self.uploads is None:  # the meter normalises, in the same pass as the circuit
-            means = meter.of_images(images, weights)
+            means = meter.of_images(self.shaped(images), weights)
         else:
             state, angles = self.circuit_inputs(images)
             means = meter.forward(state, weights, angles)
@@ -96,14 +99,14 @@ class VQC(CircuitModel):
         meter, uploads = registered(self, "_meter"), registered(self, "uploads")
         if targets is None or self.head is not None or (observables := meter.exact_observables) is None:
             return None
-        if not (is_unaltered(self, VQC) and (uploads is None or is_unaltered(uploads, Uploads))):
+        if not is_unaltered(self):  # the kernels would skip a subclass's methods, and any hooks
             return None
         weights = registered(self, "weights")
         encoding = () if uploads is None else (registered(uploads, "scale"), registered(uploads, "bias"))
         return direct.step(
             meter.simulator,
             observables,
-            inputs,
+            self.shaped(inputs),
             targets,
             weights,
             encoding,
@@ -113,11 +116,13 @@ class VQC(CircuitModel):
 
     def circuit_inputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """Map images (batch, ...) to the circuit's first states (batch, 1, width) and its uploads' angles, if any."""
+        images = self.shaped(images)
         if self.uploads is None:
             return embed(images, self.n_qubits, self.weights.dtype), None
         angles = self.uploads(images)
         return angles.new_ones((angles.shape[0], 1, 1)), angles
 
+    @eager
     def final_state(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the circuit's output."""
         state, angles = self.circuit_inputs(images)
@@ -135,16 +140,16 @@ class VQC(CircuitModel):
         return self.uploads.scale.square().sum() / 4  # H = Y / 2
 
     @torch.no_grad()
-    def quadratic_forms(self) -> Tensor:
+    def quadratic_forms(self, width: int | None = None) -> Tensor:
         """Return float64 symmetric A (classes, pixels, pixels), such that logit c of x is xᵀ A[c] x / xᵀx.
 
         They are as accurate as the circuit, which runs in the model's own dtype. They need amplitude encoding and no
-        shots.
+        shots. With a `width`, they are for inputs of that many values.
         """
-        forms = self._meter.quadratic_forms(self.weights, math.prod(self.image_shape))
+        forms = self._meter.quadratic_forms(self.weights, width or math.prod(self.image_shape))
         if self.head is not None:
             forms = torch.tensordot(self.head.weight.double(), forms, 1)
-            forms.diagonal(dim1=1, dim2=2).add_(self.head.bias[:, None])
+            forms.diagonal(dim1=1, dim2=2).add_(0 if self.head.bias is None else self.head.bias[:, None])
         return forms.mul_(self.logit_scale)
 
     def _loss_and_outputs(self, images: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:

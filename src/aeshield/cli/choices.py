@@ -35,5 +35,5 @@ class AttackChoice:
     eps: Sequence[float]
     norm: str
     source: str | None
-    draws: int
+    draws: int | None
     seed: int

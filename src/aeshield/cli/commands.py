@@ -54,8 +54,8 @@ def evaluate(
         str,
         Option(
             metavar="NAME",
-            help="strong (the whole suite), fgsm, pgd, momentum_pgd, apgd, square, carlini_wagner, random_noise, "
-            "or your own module:name.",
+            help="strong (the whole suite), fgsm, pgd, momentum_pgd, apgd, square, rays, hop_skip_jump, "
+            "carlini_wagner, random_noise, or your own module:name.",
         ),
     ] = "strong",
     attack_option: Annotated[
@@ -65,7 +65,10 @@ def evaluate(
     source: Annotated[
         str | None, Option(metavar="MODEL", help="Attack this other model, and score MODEL on its examples.")
     ] = None,
-    draws: Annotated[int, Option(min=1, metavar="N", help="Answers of a random model that the attacker averages.")] = 1,
+    draws: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Answers of a random model that the attacker averages.", show_default="10"),
+    ] = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the attack.")] = 0,
     n_images: NImages = 1000,
     as_json: Json = False,

@@ -12,7 +12,6 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from aeshield.attacks.inputs import frozen
 from aeshield.cli.choices import DataChoice, ModelChoice
 from aeshield.cli.errors import warn
 from aeshield.cli.options import keywords, numbers
@@ -20,10 +19,10 @@ from aeshield.core.checkpoint import load
 from aeshield.core.model import Shape
 from aeshield.core.own import resolve
 from aeshield.core.seeds import seeded
-from aeshield.core.verdict import Verdict, judge
+from aeshield.core.verdict import Verdict
 from aeshield.datasets.load import load_dataset, load_for_model
 from aeshield.datasets.store import Split
-from aeshield.evaluation import adapt
+from aeshield.intake.job import admit
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,9 @@ class Subject:
     origin: dict[str, Any]
 
     def judge(self, images: Tensor) -> Verdict:
-        with frozen(self.model), seeded("shell"):
-            return judge(adapt(self.model, images), images)
+        job = admit(self.model, images, bounds=None)
+        with job.running("shell"):
+            return job.judge(job.images)
 
     def class_names(self, count: int) -> Sequence[str]:
         """Name `count` logits. A model that has no names answers with their numbers."""

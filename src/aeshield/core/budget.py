@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from aeshield.core.model import long_axes
+
 Norm = Literal["linf", "l2"]
-Limit = float | tuple[float, ...]  # one for all features, or one for each
-Bounds = tuple[Any, Any]  # (low, high) as a caller gives them: numbers, or arrays with one entry a feature
+Bounds = tuple[Any, Any]  # (low, high): numbers, or arrays with one entry a channel or a feature
 
 UNIT_RANGE = (0.0, 1.0)
 
 _NEWTON_STEPS = 4
+_OVERSHOOT = 1e-4  # the share by which rounding may lengthen a move: float32 pixels stay below it from eps = 0.001
+_MOST_CHANNELS = 4  # where they come last
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,12 @@ class Budget:
         """Return the allowed images (batch, …) nearest to `candidate`."""
         if self.norm == "linf":
             return candidate.clamp(*self.box(around))
-        return self._clipped_(around + self._shrink(candidate - around, around))
+        wide = widened(around)
+        return self.clipped_(moved(around, self._shrink(candidate - wide, wide)))
 
     def box(self, around: Tensor) -> tuple[Tensor, Tensor]:
         """Return the least and the most (batch, …) that each pixel may become."""
-        return self._clipped_(around - self.eps), self._clipped_(around + self.eps)
+        return self.clipped_(moved(around, -self.eps)), self.clipped_(moved(around, self.eps))
 
     def steepest(self, gradient: Tensor) -> Tensor:
         """Return the step of length 1, in this norm, that climbs most; 0 where the gradient is 0."""
@@ -61,7 +66,8 @@ class Budget:
             offset = self.steepest(torch.randn_like(around)) * per_image(radius, around)
         return self.project(around + self.eps * offset, around=around)
 
-    def _clipped_(self, images: Tensor) -> Tensor:
+    def clipped_(self, images: Tensor) -> Tensor:
+        """Cut images to the bounds, in place, unless this budget lets them leave."""
         return images.clamp_(*limits(self.bounds, images)) if self.clip else images
 
     def _shrink(self, offset: Tensor, around: Tensor) -> Tensor:
@@ -83,34 +89,60 @@ class Budget:
         return offset * per_image(share.sqrt(), offset)
 
 
-def as_bounds(bounds: Bounds) -> tuple[Limit, Limit]:
-    """Check (low, high), and return two numbers, or two tuples with one number a feature."""
-    rule = "bounds must be (low, high) with low < high: two numbers, or two arrays with one entry a feature"
+def as_bounds(bounds: Bounds) -> Bounds:
+    """Check (low, high), and return two numbers, or two nested tuples of one shape."""
+    rule = "bounds must be (low, high) with low < high: two numbers, or arrays with one entry a channel or a feature"
     try:
-        low, high = torch.broadcast_tensors(*(torch.as_tensor(side, dtype=torch.float64) for side in bounds))
-    except (TypeError, ValueError, RuntimeError):
+        sides = (np.array(side.tolist() if hasattr(side, "tolist") else side, dtype=float) for side in bounds)
+        low, high = np.broadcast_arrays(*sides)
+    except (TypeError, ValueError):
         raise ValueError(f"{rule}; got {bounds!r}.") from None
     if not ((low <= high).all() and (low < high).any()):  # a single feature may be constant
         raise ValueError(f"{rule}; got {bounds!r}.")
-    if low.numel() == 1:
-        return low.item(), high.item()
-    return tuple(low.flatten().tolist()), tuple(high.flatten().tolist())
+    return (low.item(), high.item()) if low.size == 1 else (_nested(low.tolist()), _nested(high.tolist()))
 
 
-def limits(bounds: tuple[Limit, Limit], images: Tensor) -> tuple[Any, Any]:
+def limits(bounds: Bounds, images: Tensor) -> tuple[Any, Any]:
     """Return checked bounds as two numbers, or as two tensors in the shape of one of `images`."""
-    low, high = bounds
-    if not isinstance(low, tuple):
-        return low, high
-    if len(low) != images.shape[1:].numel():
-        raise ValueError(f"bounds are for {len(low)} features, but the images have shape {tuple(images.shape[1:])}.")
-    low_each, high_each = _table(bounds).to(images).view(2, *images.shape[1:])
-    return low_each, high_each
+    if not isinstance(bounds[0], tuple):
+        return bounds
+    low, high = torch.as_tensor(_spread(bounds, images.shape[1:])).to(images)
+    return low, high
+
+
+def moved(around: Tensor, offset: Tensor | float) -> Tensor:
+    """Add an offset, and round towards `around` wherever the nearest float would lie farther than that."""
+    wide = widened(around)
+    nearest = (wide + offset).to(around.dtype)
+    is_too_far = (nearest - wide).abs_() > (1 + _OVERSHOOT) * torch.as_tensor(offset, dtype=wide.dtype).abs()
+    return torch.where(is_too_far, nearest.nextafter(around), nearest)
+
+
+def widened(images: Tensor) -> Tensor:
+    """Return images in float32 at least."""
+    return images.to(torch.promote_types(images.dtype, torch.float32))
 
 
 @lru_cache(maxsize=4)
-def _table(bounds: tuple[Limit, Limit]) -> Tensor:
-    return torch.tensor(bounds, dtype=torch.float64)
+def _spread(bounds: Bounds, shape: tuple[int, ...]) -> np.ndarray:
+    """Return the bounds of each value of an image, as (2, *shape)."""
+    sides = np.array(bounds)
+    given, size = sides.shape[1:], sides[0].size
+    if size == math.prod(shape) and (1 in (len(given), len(shape)) or long_axes(given) == long_axes(shape)):
+        return sides.reshape(2, *shape)
+    if len(given) == 1 and len(shape) == 3 and (size == shape[0]) != (size == shape[2] <= _MOST_CHANNELS):
+        given = (size, 1, 1) if size == shape[0] else (1, 1, size)
+    given = given[1:] if len(given) > len(shape) and given[0] == 1 else given
+    if len(given) != len(shape) or any(length not in (1, full) for length, full in zip(given, shape, strict=True)):
+        raise ValueError(
+            f"bounds of shape {given} are for {size} features, but the images have shape {tuple(shape)}. "
+            "For each channel's, give them the shape (channels, 1, 1)."
+        )
+    return np.broadcast_to(sides.reshape(2, *given), (2, *shape)).copy()
+
+
+def _nested(values: Any) -> Any:
+    return tuple(map(_nested, values)) if isinstance(values, list) else values
 
 
 def per_image(values: Tensor, images: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from aeshield.core.files import read_tensors, write_tensors
 from aeshield.core.model import Model, model_class
 from aeshield.core.own import Target, name_of
+from aeshield.core.seeds import seeded
 
 
 def save(
@@ -22,6 +23,7 @@ def save(
     """Write the model's architecture and weights, with its dataset's `classes` and `preprocessing`."""
     header = {
         "model": _describe(model),
+        "shapes_are_stated": True,
         "classes": model.classes if classes is None else classes,
         "preprocessing": model.preprocessing if preprocessing is None else preprocessing,
     }
@@ -36,12 +38,15 @@ def load(path: str | Path, *, own: Iterable[Target] = ()) -> Model:
     weights, header = read_tensors(path)
     if "model" not in header:
         raise ValueError(f"{path} holds no model.")
-    with torch.random.fork_rng(devices=[]):  # drawing weights that we then overwrite must not move the caller's seed
-        model = _rebuild(header["model"], list(own))
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise ValueError(f"The weights in {path} do not fit its model: {' '.join(str(error).split())}") from None
+    description = header["model"] if header.get("shapes_are_stated") else _without_filled_shapes(header["model"])
+    # Drawing weights that we then overwrite must not move the caller's seed, and weights that are made in inference
+    # mode would never pass a gradient.
+    with seeded("load"), torch.inference_mode(False):
+        model = _rebuild(description, list(own))
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise ValueError(f"The weights in {path} do not fit its model: {' '.join(str(error).split())}") from None
     model.classes, model.preprocessing = header["classes"], header.get("preprocessing")
     return model.eval().requires_grad_(False)
 
@@ -57,12 +62,23 @@ def _describe(model: torch.nn.Module) -> dict[str, Any]:
     return {"kind": model.kind, "options": options, "parts": parts}
 
 
+def _without_filled_shapes(description: dict[str, Any]) -> dict[str, Any]:
+    """In older files a circuit that was built with no `image_shape` has the one that fits its register."""
+    options = description["options"]
+    if n_qubits := options.get("n_qubits"):
+        has_angles = options.get("encoding", "amplitude") != "amplitude"
+        filled = [1, 1, n_qubits] if has_angles else [1, 2 ** (n_qubits // 2), 2 ** (n_qubits - n_qubits // 2)]
+        options = options | {"image_shape": None} if options["image_shape"] == filled else options
+    parts = {name: _without_filled_shapes(part) for name, part in description["parts"].items()}
+    return description | {"options": options, "parts": parts}
+
+
 def _rebuild(description: dict[str, Any], own: list[Target]) -> Model:
     keywords = description["options"] | {name: _rebuild(part, own) for name, part in description["parts"].items()}
     if description["kind"] != "own":
         return model_class(description["kind"])(**keywords)
     target = _passed_by_caller(keywords.pop("target"), own)
-    return importlib.import_module("aeshield.evaluation.own").Own(target, **keywords)
+    return importlib.import_module("aeshield.intake.own").Own(target, **keywords)
 
 
 def _passed_by_caller(wanted: str, own: list[Target]) -> Target:

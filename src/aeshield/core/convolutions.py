@@ -10,6 +10,7 @@ from torch.nn.functional import conv2d, pad
 from torch.nn.grad import conv2d_weight
 
 from aeshield.core.model import Shape
+from aeshield.core.transforms import is_transformed
 
 _FEW_CHANNELS = 3
 
@@ -53,10 +54,8 @@ class Doubling(nn.ConvTranspose2d):
 
 def _gains(batch: Tensor, weight: Tensor) -> bool:
     """On the way to an image's few channels, oneDNN's transposed convolution takes up to four times as long as ours."""
-    if not (weight.shape[1] <= _FEW_CHANNELS and batch.is_cpu and batch.ndim == 4):
-        return False
-    is_transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
-    return not (is_transformed or torch.is_autocast_enabled("cpu"))
+    is_plain = batch.is_cpu and batch.ndim == 4 and not (is_transformed() or torch.is_autocast_enabled("cpu"))
+    return is_plain and weight.shape[1] <= _FEW_CHANNELS
 
 
 def _transposed(features: Tensor, weight: Tensor, padding: Sequence[int], sides: Sequence[int]) -> Tensor:

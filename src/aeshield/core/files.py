@@ -24,7 +24,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
     # One key, because safetensors writes several in an order that changes from run to run.
     metadata = {"aeshield": json.dumps(header | {"header_checksum": _header_checksum(header)}, sort_keys=True)}
     try:
+        partial.touch()
+        mode = partial.stat().st_mode  # as the umask has it: safetensors would let only the owner read
         safetensors.torch.save_file(stored, partial, metadata)
+        partial.chmod(mode)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,10 @@ from torch.nn.functional import cross_entropy, mse_loss
 Shape = tuple[int, int, int]  # (channels, height, width)
 
 _FAMILIES = ("aeshield.classifiers", "aeshield.defenses")
+
+
+class ShapeError(ValueError):
+    """A model was given images of a shape that it was not built for."""
 
 
 class Step(NamedTuple):
@@ -40,18 +45,39 @@ class Model(nn.Module):
     @property
     def image_shape(self) -> Shape:
         """The (channels, height, width) of the images that the model takes. A composition has its first part's."""
-        if "image_shape" not in self.config:
-            return next(part for part in self.config.values() if isinstance(part, Model)).image_shape
-        channels, height, width = self.config["image_shape"]
+        shape = self.config.get("image_shape")
+        shapes = (getattr(part, "image_shape", None) for part in self.config.values())
+        if not (shape := shape or next(filter(None, shapes), None)):
+            raise AttributeError("image_shape")
+        channels, height, width = shape
         return channels, height, width
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the model answers with logits, and not with images or codes."""
+        return "n_classes" in self.config
 
     @property
     def n_parameters(self) -> int:
         """How many learned numbers the model uses."""
-        parts = [part for part in self.config.values() if isinstance(part, Model)]
-        if parts:
-            return sum(part.n_parameters for part in parts)
-        return sum(tensor.numel() for tensor in self.state_dict().values())
+        parts = [part for part in self.config.values() if isinstance(part, nn.Module)]
+        return sum(map(_n_parameters, parts)) if parts else sum(t.numel() for t in self.state_dict().values())
+
+    def shaped(self, images: Tensor) -> Tensor:
+        """Return images as (batch, *image_shape). Flat rows will do, and axes of length 1 do not count."""
+        shape, found = self.image_shape, images.shape[1:]
+        if found == shape:
+            return images
+        if not found:
+            raise ShapeError(f"images must have the shape (batch, ...), got {tuple(images.shape)}.")
+        if long_axes(found) not in (long_axes(shape), long_axes([math.prod(shape)])):
+            is_interleaved = found == (*shape[1:], shape[0])
+            raise ShapeError(
+                f"This {type(self).__name__} takes images of shape {shape}, or flat rows of {math.prod(shape)} values; "
+                f"got a batch of shape {tuple(images.shape)}. "
+                + ("Put the channels first: images.permute(0, 3, 1, 2)." if is_interleaved else "Resize them.")
+            )
+        return images.reshape(-1, *shape)
 
     def prepare(self, inputs: Tensor) -> None:
         """Fit whatever has a closed form, before the first gradient step. Most models have nothing."""
@@ -63,6 +89,15 @@ class Model(nn.Module):
     def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
         """Differentiate `loss` by the trainable parameters or the images, if the model can do so without autograd."""
         return None
+
+
+def long_axes(shape: Sequence[int]) -> list[int]:
+    """Leave out the axes of length 1, which do not change the order of an image's values."""
+    return [length for length in shape if length != 1]
+
+
+def _n_parameters(part: nn.Module) -> int:
+    return part.n_parameters if isinstance(part, Model) else sum(weight.numel() for weight in part.parameters())
 
 
 def _from_parts(config: Mapping[str, Any], name: str) -> Any:

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from aeshield.core.transforms import is_transformed
+
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # Below this many multiply-adds, setting a product up costs more than it gains.
 _LEAST_WORK, _LEAST_WORK_WITH_GRADIENTS = 600_000, 2_200_000
@@ -18,7 +20,7 @@ _held: dict[nn.Module, dict[object, Any]] = {}
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Multiply (rows, inner) by (inner, columns), with gradients. It is fastest when `left` is contiguous."""
-    is_plain = left.is_cpu and left.dtype == right.dtype == torch.float32
+    is_plain = left.is_cpu and left.dtype == right.dtype == torch.float32 and not is_transformed()
     is_tracked = torch.is_grad_enabled() and (left.requires_grad or right.requires_grad)
     least_work = _LEAST_WORK_WITH_GRADIENTS if is_tracked else _LEAST_WORK
     if not (_HAS_ONEDNN and is_plain and left.numel() * right.shape[1] >= least_work):
@@ -51,7 +53,7 @@ def of_weights(method: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
 
     @wraps(method)
     def remembering(module: nn.Module) -> _Result:
-        if (results := _held.get(module)) is None:
+        if is_transformed() or (results := _held.get(module)) is None:
             return method(module)
         # A user's attack or defense may break the promise.
         state = [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in module.parameters()]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,9 +31,11 @@ class Verdict(NamedTuple):
 Predictor = Callable[[Tensor], Tensor | Verdict]  # a classifier or a defense
 
 
-def as_verdict(output: Tensor | tuple[Tensor, Tensor]) -> Verdict:
-    """Read a classifier's logits, or a defense's (logits, slack), as a verdict."""
-    logits, slack = output if isinstance(output, tuple) and len(output) == 2 else (output, None)
+def as_verdict(output: Any) -> Verdict:
+    """Read a classifier's logits, or a defense's answer with the fields `logits` and `slack`, as a verdict."""
+    logits, slack = (output.logits, output.slack) if hasattr(output, "slack") else (output, None)
+    if isinstance(output, tuple) and slack is None:
+        raise ValueError("A model must return logits or aeshield.Verdict(logits, slack), got a bare tuple.")
     if not isinstance(logits, Tensor):
         raise TypeError(f"A model must return logits or a Verdict of tensors, got {type(logits).__name__}.")
     if logits.ndim != 2 or logits.shape[1] < 2:

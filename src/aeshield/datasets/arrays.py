@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +78,15 @@ def read_arrays(files: Sequence[Path]) -> Source:
         if len(shapes) > 1:
             raise ValueError(f"The splits of {where} have images of different shapes: {sorted(shapes)}.")
         check_dataset(sum(images.shape[0] for images, _ in pairs.values()), shapes.pop(), where)
-        parts = {split: Samples(images.read(), _labels(labels)) for split, (images, labels) in pairs.items()}
+        parts = {
+            split: Samples(images.read(), _labels(labels), partial(_place, labels.origin))
+            for split, (images, labels) in pairs.items()
+        }
         return Source(parts, names=names.read().ravel().astype(str).tolist() if names else None)
+
+
+def _place(origin: str, row: int) -> str:
+    return f"{origin}, row {row}"
 
 
 def _is_idx(path: Path) -> bool:

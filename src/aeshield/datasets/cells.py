@@ -51,7 +51,7 @@ def is_number(cell: str) -> bool:
 
 def plain_labels(labels: list[str]) -> list[str]:
     """Write whole numbers that were saved as floats, such as `1.0` or `1e+00`, as `1`. `010` stays as it is."""
-    distinct = set(labels)
+    distinct = {label for label in set(labels) if is_number(label)}  # beside them, a label may be missing
     if not all(_number(label).is_integer() for label in distinct):
         return labels
     plain = {label: str(int(_number(label))) for label in distinct if re.search(r"[.,]0*$|\..*[eE]", label)}

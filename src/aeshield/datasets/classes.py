@@ -7,7 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aeshield.datasets.source import listed
+from aeshield.datasets.cells import is_number
+from aeshield.datasets.source import Samples, listed
+
+# What R, pandas, databases and spreadsheets write for a missing value, in lower case.
+_MISSING = re.compile(r"|na|n/a|n\.a\.|-?nan|<na>|nat|null|\\n|\?|#.*[!?]|#n/?a( n/a)?")
+_MISSING_AMONG_NUMBERS = {"none", "missing", "-", "--", ".", "inf"}
 
 
 def named_labels(labels: np.ndarray, names: Sequence[str] | None) -> tuple[list[str], np.ndarray]:
@@ -19,6 +24,21 @@ def named_labels(labels: np.ndarray, names: Sequence[str] | None) -> tuple[list[
     if max(map(int, texts)) >= len(names):
         raise ValueError(f"There is a label {max(map(int, texts))}, but names only for 0 to {len(names) - 1}.")
     return [_text(names[int(text)]) for text in texts], positions
+
+
+def refuse_missing_labels(part: Samples) -> None:
+    """Refuse a label that says that there is none, which would otherwise become a class."""
+    if part.place is None or part.labels.dtype.kind != "U":
+        return
+    distinct = np.unique(part.labels).tolist()
+    texts = [label for label in distinct if not is_number(label)]
+    is_numeric = len(texts) == 1 and len(distinct) > 2
+    for label in texts:
+        if _MISSING.fullmatch(key := label.strip().casefold()) or (is_numeric and key in _MISSING_AMONG_NUMBERS):
+            raise ValueError(
+                f"{part.place(int((part.labels == label).argmax()))}: the label {label!r} reads as missing. Fill it "
+                "in or remove the row. If it is a class, or to leave such rows out, list the `classes` that you want."
+            )
 
 
 def chosen_classes(found: set[str], wanted: Sequence[str | int] | None, names: Sequence[str] | None) -> list[str]:

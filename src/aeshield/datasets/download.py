@@ -84,7 +84,11 @@ def _from_url(address: str, names: Collection[str], scratch: Path, timeout: floa
 def _from_npm(address: str, names: Collection[str], scratch: Path, timeout: float) -> Path:
     _run(["npm", "pack", "--ignore-scripts", "--loglevel=error", "--", address], scratch)
     for archive in list(scratch.glob("*.tgz")):
-        shutil.unpack_archive(archive, scratch, filter="data")
+        # By our own names, so that no member can lie outside. Python has a filter for that only from 3.11.4.
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                if (name := Path(member.name).name).removesuffix(".gz") in names and (file := tar.extractfile(member)):
+                    (scratch / name).write_bytes(file.read())
     return scratch
 
 

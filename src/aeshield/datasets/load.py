@@ -11,7 +11,7 @@ import torch
 
 from aeshield.core.model import Shape
 from aeshield.datasets.bounds import Bounds
-from aeshield.datasets.classes import chosen_classes, named_labels, numbered
+from aeshield.datasets.classes import chosen_classes, named_labels, numbered, refuse_missing_labels
 from aeshield.datasets.formats import read_source
 from aeshield.datasets.limits import check_dataset
 from aeshield.datasets.preprocessing import Preprocessing, for_arrays, for_model, for_pictures
@@ -78,6 +78,8 @@ def load_dataset(
     else:
         recipe = for_arrays(values, shape=shape, size=size, bounds=bounds, features=source.features)
         recipe = replace(recipe, label=source.label, names=names)
+    for part in source.parts.values() if classes is None else ():
+        refuse_missing_labels(part)
     found = {split: set(named_labels(part.labels, names)[0]) for split, part in source.parts.items()}
     chosen = chosen_classes(set().union(*found.values()), classes, names)
     unseen = [name for name in chosen if name not in found.get("train", chosen)]
@@ -119,6 +121,8 @@ def load_for_model(
         recipe = for_model([part.values for part in source.parts.values()], image_shape, saved, bounds)
     names = source.names or known.names
     found = {name for part in source.parts.values() for name in named_labels(part.labels, names)[0]}
+    for part in () if classes else source.parts.values():
+        refuse_missing_labels(part)
     chosen = list(classes) if classes else chosen_classes(found, None, names)
     if not found & set(chosen):
         raise ValueError(f"{path} has the classes {listed(sorted(found))}, and the model has {listed(chosen)}.")

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -58,17 +58,19 @@ def read_picture(path: Path, background: float | None) -> tuple[np.ndarray, int]
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            picture = Image.open(path, formats=_FORMATS)
-    except Image.DecompressionBombError as error:
-        check_picture(int(re.findall(r"\d+", str(error))[0]), path)
-        raise ValueError(f"{path}: {error}") from None
-    except (Image.UnidentifiedImageError, ValueError):
-        raise ValueError(f"{path} is damaged, or is none of {', '.join(_FORMATS)}. Convert or remove it.") from None
-    except OSError as error:
-        raise ValueError(f"{path} cannot be read: {error.strerror or error}.") from None
-    with picture:
+    with ExitStack() as stack:
+        try:
+            # Given a path, Pillow maps an uncompressed file into memory, and then scrambles one that lies on its side.
+            file = stack.enter_context(path.open("rb"))
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                picture = stack.enter_context(Image.open(file, formats=_FORMATS))
+        except Image.DecompressionBombError as error:
+            check_picture(int(re.findall(r"\d+", str(error))[0]), path)
+            raise ValueError(f"{path}: {error}") from None
+        except (Image.UnidentifiedImageError, ValueError):
+            raise ValueError(f"{path} is damaged, or is none of {', '.join(_FORMATS)}. Convert or remove it.") from None
+        except OSError as error:
+            raise ValueError(f"{path} cannot be read: {error.strerror or error}.") from None
         check_picture(picture.width * picture.height, path)
         try:
             yield picture

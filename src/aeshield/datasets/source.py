@@ -1,6 +1,7 @@
 """What every reader returns: a dataset as its files hold it, before any scaling or splitting."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ class Samples:
 
     values: np.ndarray | list[Path]
     labels: np.ndarray
+    place: Callable[[int], str] | None = None  # says where a row is, if its label was typed or exported
 
 
 @dataclass(frozen=True)

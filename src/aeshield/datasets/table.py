@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
@@ -17,10 +17,15 @@ import numpy as np
 
 from aeshield.datasets.cells import Numbers, is_number, plain_labels
 from aeshield.datasets.limits import check_dataset
-from aeshield.datasets.source import Samples, Source, listed, split_of, suffix
+from aeshield.datasets.source import Samples, Source, listed, split_of, suffix, words
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
 _INDEX_NAMES = ("", "unnamed: 0", "id")
+_ROW_NAME = re.compile(
+    r"(row|sample|record|case)?[ _.-]?(index|idx|id|no\.?|nr\.?|num|number)|row|level_\d|unnamed: 0\.\d"
+)
+_IDENTIFYING_WORDS, _COUNTING_WORDS = {"id", "uid", "uuid"}, {"index", "idx", "no", "nr", "num", "number", "row", "key"}
+_FEWEST_COUNTED = 20  # rows: among fewer, a real feature may well count up
 _DELIMITERS = "\t;|,"  # the comma is last, since a file with another delimiter may have decimal commas
 _HEAD_LINES = 60
 _CHUNK_VALUES = 2**20
@@ -57,7 +62,7 @@ def read_tables(
     for split, file in sorted(named, key=lambda pair: pair[0] != "train"):
         table = read_table(file, label=label, features=features, encoding=encoding)
         features = table.features
-        parts[split] = Samples(table.values, np.array(plain_labels(table.labels)))
+        parts[split] = Samples(table.values, np.array(plain_labels(table.labels)), partial(_place, file, table.lines))
         widths.add(table.values.shape[1])
     if len(widths) > 1:
         raise ValueError(f"{listed(file for _, file in named)} have different numbers of columns.")
@@ -115,6 +120,7 @@ class _Columns:
         labelled: bool,
     ) -> None:
         self.path, self.has_header = path, header is not None
+        self.are_guessed = labelled and not (header and features)
         self.width = _width(header) if header else mode(map(_width, rows))
         self.names = [name.strip() for name in header[: self.width]] if header else list(map(str, range(self.width)))
         self.keys = [_key(name) for name in self.names]
@@ -192,7 +198,36 @@ def _read_rows(path: Path, rows: Iterator[_Row], columns: _Columns) -> Table:
         chunks.append(small if np.array_equal(small, values) else values)  # pixels take a quarter of the memory
     numbers.check_decimal_mark()
     label = columns.names[columns.label] if columns.has_header and columns.label is not None else columns.label
-    return Table(np.concatenate(chunks), labels, lines, names if columns.has_header else None, label)
+    values = np.concatenate(chunks)
+    if columns.are_guessed:
+        _refuse_row_numbers(path, names, values)
+    return Table(values, labels, lines, names if columns.has_header else None, label)
+
+
+def _place(path: Path, lines: list[int], row: int) -> str:
+    return f"{path}, line {lines[row]}"
+
+
+def _refuse_row_numbers(path: Path, names: list[str], values: np.ndarray) -> None:
+    """A column that only tells rows apart would pass for a feature, and give the label away in a sorted file."""
+    spans = values.max(axis=0).astype(float) - values.min(axis=0)
+    for column, name in enumerate(names):
+        may_count = (column == 0 or words(name) & _COUNTING_WORDS) and spans[column] + 1 >= len(
+            values
+        ) >= _FEWEST_COUNTED
+        numbers = np.sort(values[:, column]) if may_count else None
+        # Rows may have been shuffled, or some of them dropped.
+        counts = (
+            numbers is not None
+            and spans[column] < 2 * len(values)
+            and not (numbers % 1).any()
+            and np.diff(numbers).all()
+        )
+        if counts or words(name) & _IDENTIFYING_WORDS or _ROW_NAME.fullmatch(_key(name)):
+            raise ValueError(
+                f"Column {name!r} of {path} seems to number or identify the rows. Remove it, or name the columns to "
+                "use with `features`."
+            )
 
 
 def _delimiter(head: list[str]) -> str:

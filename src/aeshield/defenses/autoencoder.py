@@ -48,7 +48,7 @@ class Autoencoder(Model):
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to codes (batch, bottleneck)."""
-        features = images.flatten(1)
+        features = self.shaped(images).flatten(1)
         (matrix, offset), *outer = self._encoder_layers()
         for weight, bias in reversed(outer):
             features = (matmul(features, weight.T) + bias).relu()

@@ -18,5 +18,5 @@ class BitDepth(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """Round images (batch, ...). The gradient is the identity's, as an informed attacker would take it."""
-        rounded = (images.detach().clamp(0, 1) * self.top_level).round() / self.top_level
-        return rounded + (images - images.detach())
+        rounded = (self.shaped(images).detach().clamp(0, 1) * self.top_level).round() / self.top_level
+        return rounded.view_as(images) + (images - images.detach())

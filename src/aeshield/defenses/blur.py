@@ -17,8 +17,8 @@ class Blur(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """Blur images (batch, channels, height, width)."""
-        height, width = images.shape[-2:]
-        return self._weights(height).to(images) @ images @ self._weights(width).to(images).T
+        rows, columns = (self._weights(side).to(images) for side in self.image_shape[1:])
+        return (rows @ self.shaped(images) @ columns.T).view_as(images)
 
     def _weights(self, size: int) -> Tensor:
         positions = torch.arange(size, dtype=torch.float64) / self.sigma

@@ -40,9 +40,9 @@ class CAE(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images (batch, channels, height, width), in (0, 1)."""
-        height, width = images.shape[-2:]
-        return self.decoder(self.encode(images))[..., :height, :width]  # the decoder rounds each side up to 4s
+        _, height, width = self.image_shape  # the decoder rounds each side up to 4s
+        return self.decoder(self.encode(images))[..., :height, :width].reshape(images.shape)
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, channels, height, width) to codes (batch, bottleneck)."""
-        return self.encoder(images)
+        return self.encoder(self.shaped(images))

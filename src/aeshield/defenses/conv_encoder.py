@@ -34,6 +34,7 @@ class ConvEncoder(Model):
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, channels, height, width) to codes (batch, bottleneck)."""
+        images = self.shaped(images)
         return self.layers((self.contrast * (images - 0.5)).sigmoid() if self.contrast else images)
 
     encode = forward

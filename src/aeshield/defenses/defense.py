@@ -1,6 +1,6 @@
 """A front end before a classifier: the shape of every defense in both studies."""
 
-import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +15,9 @@ class Defense(Model):
     A front end returns a tensor, or a tensor and a fidelity (batch,), as the QAE does.
     """
 
-    def __init__(self, *, front: Model, classifier: Model) -> None:
+    classifies = True
+
+    def __init__(self, *, front: Any, classifier: Any) -> None:
         super().__init__(front=front, classifier=classifier)
         self.front, self.classifier = front, classifier
 
@@ -25,7 +27,8 @@ class Defense(Model):
 
     def purify(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return what the classifier sees, and the front end's fidelity (batch,), which is 1 if it has none."""
-        if images.shape[1:].numel() != math.prod(self.image_shape):
-            raise ValueError(f"This defense takes images of shape {self.image_shape}, got {tuple(images.shape[1:])}.")
-        output = self.front(images.reshape(-1, *self.image_shape))
-        return (output, torch.ones(len(output)).to(output)) if isinstance(output, Tensor) else output
+        output = self.front(self.front.shaped(images) if isinstance(self.front, Model) else images)
+        purified, fidelity = (output, torch.ones(len(output)).to(output)) if isinstance(output, Tensor) else output
+        if fidelity.shape != images.shape[:1]:
+            raise ValueError(f"A front end's second output is a fidelity (batch,), got {tuple(fidelity.shape)}.")
+        return purified, fidelity

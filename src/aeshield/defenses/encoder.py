@@ -21,6 +21,9 @@ class Encoder(Model):
         weights = self.autoencoder.state_dict()
         return sum(tensor.numel() for name, tensor in weights.items() if not name.startswith("decoder"))
 
+    def shaped(self, images: Tensor) -> Tensor:
+        return self.autoencoder.shaped(images)
+
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, *image_shape) to codes (batch, 1, 1, bottleneck): one row of an image."""
         return self.autoencoder.encode(images)[:, None, None]

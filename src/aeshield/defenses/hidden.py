@@ -23,7 +23,7 @@ class Hidden(Model):
         with torch.no_grad():
             width = self.front(torch.ones(1, *image_shape)).shape[-1]
         self.classifier = _build_part("head", head, (1, 1, width), n_classes)
-        if "n_classes" not in self.classifier.config:
+        if not self.classifier.classifies:
             raise ValueError(f"A head of kind {self.classifier.kind!r} is no classifier.")
 
     @property

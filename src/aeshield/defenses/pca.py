@@ -38,7 +38,7 @@ class PCA(Model):
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to codes (batch, bottleneck)."""
-        return matmul(images.flatten(1) - self.mean, self.components.T)
+        return matmul(self.shaped(images).flatten(1) - self.mean, self.components.T)
 
 
 def check_width(n_pixels: int) -> None:

@@ -8,12 +8,13 @@ from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
 from aeshield.core.model import Step
+from aeshield.core.modules import is_unaltered
+from aeshield.core.transforms import eager
 from aeshield.quantum import direct
 from aeshield.quantum.ansatz import Entangler, Topology
 from aeshield.quantum.circuit import Circuit, Gate, adjoint_weights
 from aeshield.quantum.embedding import amplitudes, embed, fit_register
 from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
-from aeshield.quantum.modules import is_unaltered
 from aeshield.quantum.noise import Noise, Shots, misread, sample, with_gradient_of
 from aeshield.quantum.readout import probabilities
 from aeshield.quantum.simulator import Simulator
@@ -43,10 +44,11 @@ class QAE(CircuitModel):
         noise: Noise | None = None,
     ) -> None:
         """Give `n_qubits`, `image_shape` or both. `ranges` are the ring's reaches, by default neighbours."""
-        n_qubits, image_shape = fit_register(n_qubits, image_shape)
+        n_qubits, shape = fit_register(n_qubits, image_shape)
         if n_trash > n_qubits:
             raise ValueError(f"n_trash is at most n_qubits={n_qubits}, got {n_trash}.")
         super().__init__(
+            fitting_shape=shape,
             n_qubits=n_qubits,
             n_layers=n_layers,
             n_trash=n_trash,
@@ -62,6 +64,7 @@ class QAE(CircuitModel):
         self.register_buffer("_trash_is_zero", is_zero.to(self.weights.dtype), persistent=False)
         self.set_noise(shots=shots, noise=noise)
 
+    @eager
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Map images (batch, ...) to their reconstructions, in the same shape, and their trash fidelities (batch,).
 
@@ -70,17 +73,20 @@ class QAE(CircuitModel):
         """
         return self._encoder.in_chunks(self._reconstruct, images, branches=2**self.n_trash)
 
+    @eager
     def trash_fidelity(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the probability (batch,) that all trash qubits read 0, as a SWAP test finds it."""
         weights = self.weights
-        state = amplitudes(images, self.n_qubits, weights.dtype)
+        state = amplitudes(self.shaped(images), self.n_qubits, weights.dtype)
         return self._swap_test(self._encoder.expectations(state, weights, self._trash_is_zero).squeeze(1))
 
     def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
-        if self.shots is not None or self.noise.readout or not is_unaltered(self, QAE):
+        if self.shots is not None or self.noise.readout or not is_unaltered(self):
             return None
-        return direct.step(self._encoder, self._trash_is_zero, inputs, None, self.weights, of_images=of_images)
+        images = self.shaped(inputs)
+        return direct.step(self._encoder, self._trash_is_zero, images, None, self.weights, of_images=of_images)
 
+    @eager
     def final_state(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the encoder's output."""
         return self._encoder(self._embed(images), self.weights)
@@ -117,7 +123,7 @@ class QAE(CircuitModel):
         return pixels, fidelity
 
     def _embed(self, images: Tensor) -> Tensor:
-        return embed(images, self.n_qubits, self.weights.dtype)
+        return embed(self.shaped(images), self.n_qubits, self.weights.dtype)
 
     def _swap_test(self, overlap: Tensor) -> Tensor:
         """Return ⟨Z⟩ of the test's ancilla, which reads 0 with the chance (1 + overlap) / 2."""

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from aeshield.core.model import Model
+from aeshield.core.modules import alteration
 from aeshield.core.verdict import Predictor, Verdict, as_verdict
 from aeshield.defenses.defense import Defense
-
-_BATCH_SIZE = 1000
 
 
 class Signals(NamedTuple):
@@ -33,6 +32,8 @@ class Signals(NamedTuple):
 class Reject(Model):
     """A classifier or a `defense` that accepts an image only if its confidence reaches the `threshold`."""
 
+    classifies = True
+
     def __init__(self, *, defense: Predictor, threshold: float) -> None:
         super().__init__(defense=defense, threshold=threshold)
         self.defense, self.threshold = defense, threshold
@@ -47,9 +48,9 @@ class Reject(Model):
 
 
 @torch.no_grad()
-def measure(defense: Predictor, images: Tensor) -> Signals:
+def measure(defense: Predictor, images: Tensor, *, batch_size: int = 1000) -> Signals:
     """Collect the signals of any number of images."""
-    batches = [_signals(defense, batch) for batch in images.split(_BATCH_SIZE)]
+    batches = [_signals(defense, batch) for batch in images.split(batch_size)]
     return Signals(*map(torch.cat, zip(*batches, strict=True)))
 
 
@@ -75,7 +76,8 @@ def threshold_for_rate(clean: Signals, rate: float) -> float:
 
 
 def _signals(defense: Predictor, images: Tensor) -> Signals:
-    if not isinstance(defense, Defense):
+    # Going part by part would skip a subclass's `forward`, and any hook.
+    if not isinstance(defense, Defense) or alteration(defense):
         logits, slack = as_verdict(defense(images))
         return Signals(logits, logits.new_ones(len(logits)), slack)
     purified, fidelity = defense.purify(images)

@@ -44,7 +44,7 @@ class Subspace(Model):
 
     def encode(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to their latent states (batch, 2**latent qubits), which the head normalises."""
-        return matmul(images.flatten(1), self.basis.T)
+        return matmul(self.shaped(images).flatten(1), self.basis.T)
 
     def forward(self, images: Tensor) -> Tensor:
         """Project images (batch, ...) on the subspace."""
@@ -52,7 +52,7 @@ class Subspace(Model):
 
     def trash_fidelity(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the probability (batch,) that post-selection succeeds."""
-        return self.encode(self._states(images)).square().sum(1)
+        return self.encode(self._states(self.shaped(images))).square().sum(1)
 
     def fidelity_penalty(self, inputs: Tensor) -> Tensor:
         """Return the mean probability that post-selection fails."""

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from aeshield.attacks import KINDS, Attack
-from aeshield.attacks.inputs import Array, as_images, frozen
 from aeshield.attacks.objective import all_gradients, read_all, row_batches
 from aeshield.core.budget import UNIT_RANGE, Bounds, Budget
-from aeshield.core.seeds import seeded
 from aeshield.core.verdict import judge
-from aeshield.evaluation.custody import confine, run_function
-from aeshield.evaluation.foreign import AttackFunction, as_function
 from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.probe import AnyModel, adapt
-from aeshield.evaluation.threat import aim, is_random
+from aeshield.evaluation.threat import aim
 from aeshield.evaluation.trunk import Trunk
+from aeshield.intake.custody import confine, run_function
+from aeshield.intake.data import Array
+from aeshield.intake.foreign import AttackFunction, as_function
+from aeshield.intake.job import admit
+from aeshield.intake.probe import AnyModel
 
 AnyAttack = Any  # an `Attack`, an attack of Foolbox or ART, or a function (model, images, labels, budget)
 
@@ -26,12 +26,12 @@ AnyAttack = Any  # an `Attack`, an attack of Foolbox or ART, or a function (mode
 def generate(
     model: AnyModel,
     images: Array,
-    labels: Array,
+    labels: Array | None = None,
     *,
     attack: AnyAttack,
     budget: Budget,
     targets: Array | None = None,
-    draws: int = 1,
+    draws: int | None = None,
     seed: int = 0,
 ) -> Tensor:
     """Return the attack's example for each of images (batch, …) in the budget's bounds. Options are `evaluate`'s."""
@@ -46,34 +46,33 @@ def generate(
 def generate_each(
     model: AnyModel,
     images: Array,
-    labels: Array,
+    labels: Array | None = None,
     *,
     attack: AnyAttack,
     budgets: Sequence[Budget],
     targets: Array | None = None,
-    draws: int = 1,
+    draws: int | None = None,
     seed: int = 0,
 ) -> Iterator[tuple[Tensor, tuple[str, ...]]]:
     """Yield what `generate` returns, and its warnings, for each budget."""
-    attack, images = as_attack(attack, targeted=targets is not None), as_images(images, budgets[0].bounds)
-    trunk = None
-    if Trunk.serves(attack, budgets):
-        with frozen(model), seeded("probe", device=images.device):
-            if not is_random(adapt(model, images), images):  # or a branch would meet other draws than its own run
-                trunk = Trunk(attack, images, budgets)
+    attack, job = as_attack(attack, targeted=targets is not None), admit(model, images, labels, budgets[0].bounds)
+    goal = aim(job, targets=targets, draws=draws)
+    # A branch of a random model would meet other draws than its own run.
+    trunk = Trunk(attack, job.images, budgets) if Trunk.serves(attack, budgets) and not job.is_random else None
     for budget in budgets:
-        with frozen(model), seeded(seed, device=images.device):
-            goal = aim(adapt(model, images), images, labels, targets=targets, draws=draws)
-            found = run_attack(attack, goal, images, budget) if trunk is None else (trunk.branch_(goal, budget), ())
+        with job.running(seed):
+            found = run_attack(attack, goal, job.images, budget) if trunk is None else (trunk.branch_(goal, budget), ())
         yield found
 
 
-def gradient_signs(model: AnyModel, images: Array, labels: Array, *, bounds: Bounds = UNIT_RANGE) -> Tensor:
+def gradient_signs(
+    model: AnyModel, images: Array, labels: Array | None = None, *, bounds: Bounds = UNIT_RANGE
+) -> Tensor:
     """Return the int8 signs from which `budget.project(images + eps * signs, around=images)` is L∞ FGSM at any eps."""
-    images = as_images(images, bounds)
-    with frozen(model), seeded(0, device=images.device):
-        objective = aim(adapt(model, images), images, labels).fooling("cross_entropy")
-        return torch.cat([gradient.sign().to(torch.int8) for gradient in all_gradients(objective, images)])
+    job = admit(model, images, labels, bounds)
+    objective = aim(job).fooling("cross_entropy")
+    with job.running(0):
+        return torch.cat([gradient.sign().to(torch.int8) for gradient in all_gradients(objective, job.images)])
 
 
 def as_attack(attack: AnyAttack, *, targeted: bool) -> Attack | AttackFunction:
@@ -88,7 +87,8 @@ def run_attack(
     if budget.eps == 0 or not len(images):
         return images.clone(), ()
     if not isinstance(attack, Attack):
-        return confine(run_function(attack, goal, images, budget), images, budget)
+        examples = run_function(attack, goal.mean_verdict, images, goal.labels, goal.targets, budget)
+        return confine(examples, images, budget)
     if type(attack) in KINDS.values():
         return _climb(attack, goal, images, budget), ()
     # A subclass may have replaced the loop that projects.
@@ -99,7 +99,7 @@ def _climb(attack: Attack, goal: Goal, images: Tensor, budget: Budget) -> Tensor
     """Give the attack the objective that it asks for."""
     if not attack.rivals or goal.targets is not None:
         return attack(goal.fooling(attack.loss), images, budget)
-    rivals = goal.likeliest_rivals(judge(goal.model, images), attack.rivals)
+    rivals = goal.likeliest_rivals(judge(goal.mean_verdict, images), attack.rivals)
     return attack_rivals(attack, goal, images, budget, rivals)[0]
 
 

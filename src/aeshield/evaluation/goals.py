@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, logsigmoid
 
 from aeshield.attacks.attack import Loss
 from aeshield.attacks.objective import GOAL_MET, Objective, Reading, WithHeight, all_gradients
@@ -29,16 +29,25 @@ class Goal:
     labels: Tensor
     targets: Tensor | None = None
     stop_early: bool = False
+    draws: int = 1
 
     def select(self, rows: Tensor) -> Self:
         """Return the same goal for some of the images."""
         return replace(self, labels=self.labels[rows], targets=None if self.targets is None else self.targets[rows])
 
+    def answers(self, images: Tensor) -> Verdict:
+        """Join the answers of all draws (draws × batch, …). Each is a call, since a model may draw once a batch."""
+        verdicts = [as_verdict(self.model(images)) for _ in range(self.draws)]
+        return verdicts[0] if self.draws == 1 else Verdict(*map(torch.cat, zip(*verdicts, strict=True)))
+
+    def mean_verdict(self, images: Tensor) -> Verdict:
+        return Verdict(*(self._mean(part) for part in self.answers(images)))
+
     def fooling(self, loss: Loss = "margin", *, rivals: Tensor | None = None) -> Objective:
         """Return the objective. With `rivals` (images, n), row i × n + j pits image i's j-th rival against its label.
 
         Its value has three tiers: the margin (≤ 0) while the answer is right; (0, 1) while it is wrong but
-        rejected, rising with the slack; and 1 + margin when the goal is met.
+        rejected, rising with the slack, or fooled in only some draws; and 1 + margin when the goal is met.
         """
         width = 1 if rivals is None else rivals.shape[1]
         wanted = self.labels if self.targets is None else self.targets
@@ -46,15 +55,14 @@ class Goal:
         multipliers = _Multipliers(len(self.labels) * width, self.labels.device)
 
         def objective(points: Tensor, rows: Tensor) -> Reading:
-            owners = rows // width
-            verdict = as_verdict(self.model(points))
-            logits, slack = verdict
-            classes = wanted[owners]
-            margin = self._margin(logits, classes, None if rivals is None else rivals.flatten()[rows])
-            height = margin if loss == "margin" else self._cross_entropy(logits, classes)
+            each = rows.repeat(self.draws)
+            logits, slack = verdict = self.answers(points)
+            classes = wanted[each // width]
+            margin = self._margin(logits, classes, None if rivals is None else rivals.flatten()[each])
+            height = self._softened(margin, logits) if loss == "margin" else self._cross_entropy(logits, classes)
             rejects = not bool(slack.isposinf().all())
             if rejects and loss == "margin":
-                height = height + multipliers.weights[rows] * slack.nan_to_num(0.0, 0.0, 0.0)
+                height = height + multipliers.weights[rows] * self._mean(slack.nan_to_num(0.0, 0.0, 0.0))
 
             with torch.no_grad():
                 predictions = verdict.predictions
@@ -67,13 +75,13 @@ class Goal:
                     nearness = 1 / (1 - slack.double().nan_to_num(-math.inf))
                     value = torch.where(fooled & rejected, nearness, value)
                     clear &= slack > _CLEARANCE
-                    multipliers.adapt_(rows, fooled=fooled, rejected=rejected)
+                    multipliers.adapt_(rows, fooled=fooled[: len(rows)], rejected=rejected[: len(rows)])
                 if self.stop_early:
-                    finished[owners[clear]] = True
-            return Reading(value, height, finished[owners])
+                    finished[each[clear] // width] = True
+            return Reading(self._over_draws(value), height, finished[rows // width])
 
         def plain_loss(points: Tensor, rows: Tensor) -> Tensor:
-            return self._cross_entropy(as_verdict(self.model(points)).logits, wanted[rows // width])
+            return self._cross_entropy(self.answers(points).logits, wanted[rows.repeat(self.draws) // width])
 
         return objective if loss == "margin" else WithHeight(objective, plain_loss)
 
@@ -81,9 +89,10 @@ class Goal:
         """Return the objective of forcing a rejection: −slack, plus 1 once it is met."""
 
         def objective(points: Tensor, rows: Tensor) -> Reading:
-            verdict = as_verdict(self.model(points))
+            verdict = self.answers(points)
             depth = -verdict.slack.detach().double().nan_to_num(-1.0)
-            return Reading(depth + GOAL_MET * ~verdict.accepted, -verdict.slack, (depth > _CLEARANCE) & self.stop_early)
+            value = self._over_draws(depth + GOAL_MET * ~verdict.accepted)
+            return Reading(value, -self._mean(verdict.slack), (value > GOAL_MET + _CLEARANCE) & self.stop_early)
 
         return objective
 
@@ -113,7 +122,28 @@ class Goal:
 
     def _cross_entropy(self, logits: Tensor, classes: Tensor) -> Tensor:
         loss = cross_entropy(logits, classes, reduction="none")
-        return loss if self.targets is None else -loss
+        return self._mean(loss if self.targets is None else -loss)
+
+    def _mean(self, values: Tensor) -> Tensor:
+        return values if self.draws == 1 else values.unflatten(0, (self.draws, -1)).mean(dim=0)
+
+    def _softened(self, margins: Tensor, logits: Tensor) -> Tensor:
+        """Turn the draws' margins into a smooth chance of being fooled, as its logarithm, in the margins' unit.
+
+        Their mean would go on gaining from draws that are fooled already, and leave the others.
+        """
+        if self.draws == 1:
+            return margins
+        margins = margins.view(self.draws, -1)
+        unit = (margins.std(dim=0) / 4 + self._mean(logits.std(dim=1)) / 10).detach().nan_to_num(1.0, 1.0) + 1e-30
+        return unit * logsigmoid(margins / unit).logsumexp(dim=0)
+
+    def _over_draws(self, values: Tensor) -> Tensor:
+        """The goal is met when all draws meet it. Until then, each one that does outranks any margin."""
+        if self.draws == 1:
+            return values
+        share, mean = self._mean((values >= GOAL_MET).double()), self._mean(values)
+        return torch.where(share == 1, mean, torch.where(share > 0, share, mean.clamp_max(0.5 / self.draws)))
 
 
 class _Multipliers:

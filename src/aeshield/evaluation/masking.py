@@ -1,13 +1,18 @@
-"""Signs that a model hides its gradients, so that its true accuracy may be lower than the one measured."""
+"""Signs that a model hides its gradients or its scores, so that its true accuracy may be lower than measured."""
 
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor
 
+from aeshield.core.budget import per_image
 from aeshield.core.outcome import Outcome
+from aeshield.core.verdict import Predictor, Verdict, judge
 
 # Any two attacks differ on a stray image; a sign must show on more than this share of them.
 _NOISE = 0.01
+_PAIRS, _HALVINGS = 8, 16
+_JUMP = 0.05  # of the change in a lead from one image to another
 _CONSEQUENCE = "The true accuracy may be lower."
 
 
@@ -16,6 +21,30 @@ def flat_gradients(flat: Tensor) -> tuple[str, ...]:
     count = int(flat.sum())
     warning = f"Masked gradients: they are zero, NaN or missing at {count} of {len(flat)} images. {_CONSEQUENCE}"
     return (warning,) if count > _NOISE * len(flat) else ()
+
+
+def jumping_scores(model: Predictor, images: Tensor, clean: Verdict) -> tuple[str, ...]:
+    """Warn if the scores jump at the boundaries between classes, as one-hot answers, votes and ranks do.
+
+    Between two images of different classes, a smooth model's lead passes through 0.
+    """
+    firsts = (clean.predictions != clean.predictions.roll(1)).nonzero()[:_PAIRS, 0]
+    if not len(firsts):
+        return ()
+    near, far, classes = images[firsts], images[firsts - 1], clean.predictions[firsts].clamp_min(0)
+
+    def fall() -> Tensor:
+        logits = (judge(model, each).logits for each in (near, far))
+        start, end = (each.gather(1, classes[:, None])[:, 0] - _best_other(each, classes) for each in logits)
+        return start - end
+
+    whole = fall()
+    for _ in range(_HALVINGS):
+        middle = (near + far) / 2
+        same = per_image(judge(model, middle).predictions == classes, middle)
+        near, far = torch.where(same, middle, near), torch.where(same, far, middle)
+    warning = f"Masked scores: they jump from class to class, as votes do, so gradients say little. {_CONSEQUENCE}"
+    return (warning,) if (fall() / whole).nanmedian() > _JUMP else ()
 
 
 def search_wins(count: int, total: int) -> tuple[str, ...]:
@@ -36,5 +65,9 @@ def rising_curve(earlier: Iterable[Outcome], outcome: Outcome) -> tuple[str, ...
 
 def unaveraged_randomness(random: bool, draws: int) -> tuple[str, ...]:
     """Warn if a random model is attacked through single draws."""
-    warning = f"The model is random, and the attack sees one draw a step. {_CONSEQUENCE} Pass draws=10 or more."
+    warning = f"The model is random, and the attack sees one draw a step. {_CONSEQUENCE} Leave `draws` out."
     return (warning,) if random and draws == 1 else ()
+
+
+def _best_other(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.scatter(1, classes[:, None], -torch.inf).amax(dim=1)

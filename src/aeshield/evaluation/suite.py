@@ -5,13 +5,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from aeshield.attacks import APGD, Square
+from aeshield.attacks import APGD, Annealing, HopSkipJump, RayS, Square
 from aeshield.core.budget import Budget, per_image
 from aeshield.core.verdict import judge
+from aeshield.evaluation import masking
 from aeshield.evaluation.generation import attack_rivals
 from aeshield.evaluation.goals import Goal
 from aeshield.evaluation.record import Record
-from aeshield.evaluation.surrogate import straight_through
+from aeshield.evaluation.straight_through import straight_through
+from aeshield.evaluation.substitute import transfer_
 
 _OPENING = APGD(steps=10, random_start=False)
 _SCOUT = APGD(steps=15, rivals=9)
@@ -22,6 +24,8 @@ _FINALISTS = 2
 _CLOSE_CALL = 0.15
 _RESTARTS = APGD(steps=50)
 _RESTARTED_RIVALS = [0, 0, 0, 0, 1, 1, 2]  # places in the scouts' ranking
+_ANNEALING, _POLISH = Annealing(steps=150), APGD(steps=30, step_fraction=0.1)
+_MOST_ANNEALINGS = 4
 
 _EVASION = APGD(steps=300)  # for answers that are wrong but rejected: the way past both conditions is narrow
 
@@ -33,38 +37,52 @@ _SEARCH_ROUNDS = (
     Square(queries=3000, area=0.2),
 )
 
+_IMAGES_A_SUBSTITUTE = 500
+_DECISION_SEARCHES = {"linf": RayS(), "l2": HopSkipJump()}
+
 
 class StrongSuite:
     """Attacks one set of images at growing budgets, and carries each image's worst example along."""
 
-    def __init__(self, goal: Goal, images: Tensor) -> None:
+    def __init__(self, goal: Goal, images: Tensor, *, may_jump: bool) -> None:
+        """`may_jump` is false where the scores are known to be smooth, or where noise would pass for jumps."""
         self._flat = goal.flat_gradients(images)
+        self._signs = masking.flat_gradients(self._flat)
         if self._flat.any():
             goal = replace(goal, model=straight_through(goal.model))
             self._flat = goal.flat_gradients(images)
         self._goal, self._images = goal, images
-        self._clean = judge(goal.model, images)
+        self._clean = judge(goal.mean_verdict, images)
+        self._jumps = masking.jumping_scores(goal.model, images, self._clean) if may_jump else ()
         self._fooling = Record(goal, Goal.fooling, images)
         self._clean_gaps = self._fooling.gaps
         rejects = goal.targets is None and not self._clean.slack.isposinf().all()
         self._rejection = Record(goal, Goal.rejection, images) if rejects else None
-        self.won_without_gradients = 0
+        self._won_by_search = 0
 
-    def run(self, budget: Budget) -> Tensor:
-        """Return each image's worst example. Budgets must come in increasing order."""
+    def run(self, budget: Budget) -> tuple[Tensor, tuple[str, ...]]:
+        """Return each image's worst example, and any signs of masking. Budgets must come in increasing order."""
         fooling, rejection = self._fooling, self._rejection
-        if budget.eps > 0:
-            self._fool(budget)
-            if rejection:
-                self._force_rejection(rejection, budget)
-        if not rejection:
-            return fooling.examples.clone()
-        only_rejected = rejection.met & (fooling.values <= 0)
-        return torch.where(per_image(only_rejected, self._images), rejection.examples, fooling.examples)
+        if budget.eps == 0:
+            return self._images.clone(), ()
+        self._fool(budget)
+        examples = fooling.examples.clone()
+        if rejection:
+            self._force_rejection(rejection, budget)
+            only_rejected = rejection.met & (fooling.values <= 0)
+            examples = torch.where(per_image(only_rejected, examples), rejection.examples, examples)
+        return examples, self._signs + self._jumps + masking.search_wins(self._won_by_search, len(examples))
 
     def _fool(self, budget: Budget) -> None:
         record = self._fooling
         record.attack_(_OPENING, budget)
+        # With no gradient anywhere, the longer attacks would only repeat their random starts.
+        if not (self._flat.all() and torch.equal(record.examples, self._images)):
+            self._climb(budget)
+        self._search_without_gradients(record, budget)
+
+    def _climb(self, budget: Budget) -> None:
+        record = self._fooling
         if self._goal.targets is None:
             rivals = self._goal.likeliest_rivals(self._clean, _SCOUT.rivals)
             ranking = rivals.gather(1, self._attack_rivals(_SCOUT, budget, rivals).argsort(dim=1, descending=True))
@@ -74,8 +92,14 @@ class StrongSuite:
         else:
             record.attack_(_LONG, budget)
         record.attack_(_LONG, budget, self._close_calls())
+        # Behind ReLUs and a narrow code, every restart ends on one of many small peaks.
+        for _ in range(_MOST_ANNEALINGS):
+            met = record.met
+            for attack in (_ANNEALING, _POLISH):
+                record.attack_(attack, budget, self._close_calls(), start=record.examples)
+            if torch.equal(record.met, met):
+                break
         record.attack_(_EVASION, budget, ~record.met & (record.values > 0))
-        self._search_without_gradients(record, budget)
 
     def _close_calls(self) -> Tensor:
         return ~self._fooling.met & (self._fooling.values >= -_CLOSE_CALL * self._clean_gaps)
@@ -97,17 +121,33 @@ class StrongSuite:
         self._search_without_gradients(record, budget)
 
     def _search_without_gradients(self, record: Record, budget: Budget) -> None:
+        """Search by the scores. If they or the gradients are hidden, or that search shows them to be, do without."""
+        # A random model that was fooled in some draws may be fooled in all by luck.
+        met_with_gradients = record.met if self._goal.draws == 1 else record.values > 0
+        if is_masked := bool(self._jumps or masking.flat_gradients(self._flat)):
+            self._search_by_decisions(record, budget)
+        self._search_by_scores(record, budget)
+        if not is_masked:
+            self._won_by_search += int((record.met & ~met_with_gradients).sum())
+            if masking.search_wins(self._won_by_search, len(self._images)):
+                self._search_by_decisions(record, budget)
+
+    def _search_by_decisions(self, record: Record, budget: Budget) -> None:
+        starts = record.examples.clone()
+        for rows in record.open_rows().split(_IMAGES_A_SUBSTITUTE) if len(record.open_rows()) else ():
+            starts[rows] = transfer_(record, budget, rows)
+        record.attack_(_DECISION_SEARCHES[budget.norm], budget, ~record.met, start=starts)
+
+    def _search_by_scores(self, record: Record, budget: Budget) -> None:
         """Search afresh, then around the best example for as long as that may still reach the goal."""
-        met_with_gradients, before = record.met, record.values.clone()
-        earned = ~record.met
+        earned, before = ~record.met, record.values.clone()
         record.attack_(_SEARCH_AFRESH, budget, earned)
         left = sum(search.queries for search in _SEARCH_ROUNDS)
         for search in _SEARCH_ROUNDS:
             record.attack_(search, budget, earned, start=record.examples)
             left -= search.queries
             # A search slows down, so an image that the present pace would not break is out of its reach.
-            # Where there is no gradient at all, the search is the only evidence, and runs to the end.
+            # Where there is no gradient at all it runs to the end, if the scores give it anything to climb.
             reach = (record.values - before) * left / search.queries
-            earned &= ~record.met & (self._flat | (reach > record.gaps))
+            earned &= ~record.met & ((self._flat & (not self._jumps)) | (reach > record.gaps))
             before = record.values.clone()
-        self.won_without_gradients += int((record.met & ~met_with_gradients).sum())

@@ -1,61 +1,41 @@
-"""From a caller's model to the goal of an attack on it."""
+"""From a job to the goal of an attack on it."""
 
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from aeshield.attacks.inputs import Array, as_labels, check_classes
-from aeshield.core.verdict import Predictor, Verdict, as_verdict, judge
+from aeshield.core.verdict import Predictor, Verdict, as_verdict
 from aeshield.evaluation.goals import Goal
+from aeshield.intake.data import Array
+from aeshield.intake.job import Job
 
-_PROBED_IMAGES = 16
+DEFAULT_DRAWS = 10
+
+_PROBED_IMAGES = 2
+_THROUGH_NUMPY = "Can't call numpy() on Tensor that requires grad"
 
 
-def aim(model: Predictor, images: Tensor, labels: Array, *, targets: Array | None = None, draws: int = 1) -> Goal:
-    """Check the classes, and learn how a model that `adapt` has passed can be attacked."""
-    labels = as_labels(labels, images)
-    if draws < 1:
+def aim(job: Job, *, targets: Array | None = None, draws: int | None = None) -> Goal:
+    """Return the goal of fooling a job's model. By default a random one is averaged over some `draws`."""
+    if draws is not None and draws < 1:
         raise ValueError(f"draws must be 1 or more, got {draws}.")
-    sample = images[:_PROBED_IMAGES].detach()
-    n_classes = judge(model, sample).logits.shape[1]
-    check_classes(labels, n_classes)
-    if targets is not None:
-        targets = as_labels(targets, images, name="targets")
-        check_classes(targets, n_classes, name="targets")
-    if _refuses_gradients(model, sample):
-        model = partial(_without_gradients, model)
-    if draws > 1:
-        model = partial(_averaged, model, draws)
-    return Goal(model, labels, targets)
+    labels, targets = job.labels, None if targets is None else job.indices(targets, name="targets")
+    with job.running("probe"):
+        model = partial(_detached, job.model) if _goes_through_numpy(job.model, job.images) else job.model
+    return Goal(model, labels, targets, draws=draws or (DEFAULT_DRAWS if job.is_random else 1))
 
 
-def is_random(model: Predictor, images: Tensor) -> bool:
-    """Tell whether the model answers the same images differently when it is asked twice."""
-    first, second = (judge(model, images[:_PROBED_IMAGES]) for _ in range(2))
-    return not all(torch.allclose(a, b, atol=1e-6, equal_nan=True) for a, b in zip(first, second, strict=True))
-
-
-def _refuses_gradients(model: Predictor, sample: Tensor) -> bool:
-    """Tell whether a model that runs without gradients fails with them, as one that goes through NumPy does."""
-    points = sample.clone().requires_grad_()
+def _goes_through_numpy(model: Predictor, images: Tensor) -> bool:
+    """That is the one error which only says that there is no gradient. Any other shows when an attack needs one."""
     try:
         with torch.enable_grad():
-            logits, slack = as_verdict(model(points))
-            total = logits.sum() + slack.sum()
-            if total.requires_grad:
-                torch.autograd.grad(total, points, allow_unused=True)
-    except (RuntimeError, TypeError, ValueError):
-        return True
+            as_verdict(model(images[:_PROBED_IMAGES].clone().requires_grad_()))
+    except Exception as error:  # a caller's code may raise anything
+        return _THROUGH_NUMPY in f"{error} {error.__cause__}"
     return False
 
 
 @torch.no_grad()
-def _without_gradients(model: Predictor, images: Tensor) -> Tensor | Verdict:
+def _detached(model: Predictor, images: Tensor) -> Tensor | Verdict:
     return model(images.detach())
-
-
-def _averaged(model: Predictor, draws: int, images: Tensor) -> Verdict:
-    # One call a draw: a defense may draw once for its whole batch.
-    verdicts = [as_verdict(model(images)) for _ in range(draws)]
-    return Verdict(*(torch.stack(parts).mean(dim=0) for parts in zip(*verdicts, strict=True)))

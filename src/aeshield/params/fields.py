@@ -13,6 +13,8 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 def _expand_grid(eps: Any) -> Any:
+    if isinstance(eps, list):
+        return [size for size in eps if size != 0 or size is False]  # every curve starts at 0 by itself
     if not isinstance(eps, dict):
         return eps
     grid = _Grid.model_validate(eps)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from pydantic import validate_call
 from torch import Tensor, nn
-from torch.nn.functional import normalize, pad
 
+from aeshield.core.precision import full_precision
+from aeshield.core.transforms import eager
 from aeshield.quantum.circuit import Gate
 from aeshield.quantum.embedding import normalised
 from aeshield.quantum.formula import Formula
@@ -15,7 +16,6 @@ from aeshield.quantum.linear import times_constant
 from aeshield.quantum.meter import Meter
 from aeshield.quantum.noise import Noise, Shots
 from aeshield.quantum.packing import Packer
-from aeshield.quantum.precision import full_precision
 
 Step = tuple[Gate, int | None]  # a gate, and for a rotation the id of its angle in the formula
 
@@ -39,8 +39,15 @@ class Recording:
     n_outputs: int
     formula: Formula
     state: Tensor  # the ids of the first state's leading amplitudes
+    normalizes: bool  # whether PennyLane scales that state to unit norm
+    embeds_input: bool  # whether it is the input, times a number
     runs: list[tuple[list[Step], bool]]  # the gates, and whether a layer ends after them
     settings: list[Setting]
+
+    @property
+    def angles(self) -> Tensor:
+        """The ids of the gates' angles, in order."""
+        return torch.tensor([key for run, _ in self.runs for _, key in run if key is not None], dtype=torch.long)
 
 
 class Converted(nn.Module):
@@ -51,6 +58,7 @@ class Converted(nn.Module):
     ) -> None:
         super().__init__()
         self._recording, self._output_shape, self._stacked = recording, output_shape, stacked
+        self.n_qubits = recording.n_qubits
         self._state = recording.formula.gather(recording.state)
         dtype = next((weight.dtype for weight in weights.values()), torch.get_default_dtype())
         self.register_buffer("_like", torch.empty(0, dtype=dtype), persistent=False)
@@ -66,6 +74,7 @@ class Converted(nn.Module):
         self._runs = nn.ModuleList(runs).to(self.get_buffer("_like"))
         self.shots, self.noise = shots, noise
 
+    @eager
     def forward(self, inputs: Tensor) -> Tensor:
         """Map inputs (..., features) to what the layer gives for them."""
         if inputs.shape[-1:] != (self._recording.n_features,):
@@ -74,23 +83,25 @@ class Converted(nn.Module):
                 f"{tuple(inputs.shape)}. Put torch.nn.Flatten() before it for images."
             )
         values, state = self._evaluate(inputs.reshape(-1, inputs.shape[-1]))
-        outputs = torch.stack([run(values, state) for run in self._runs]).sum(0)
+        # PennyLane leaves a state of unit norm as it is, and the trace may have seen just such a one.
+        unit = normalised(state)
+        outputs = torch.stack([run(values, unit) for run in self._runs]).sum(0)
+        if not self._recording.normalizes:
+            outputs = outputs * state.square().sum((1, 2))[:, None]
         outputs = outputs.view((*inputs.shape[:-1], *self._output_shape))
         outputs = outputs.movedim(-2, 0) if self._stacked else outputs
         return outputs.to(inputs.dtype) if inputs.is_floating_point() else outputs
 
     @torch.no_grad()
-    def quadratic_forms(self) -> Tensor:
+    def quadratic_forms(self, width: int | None = None) -> Tensor:
         """Return float64 A (outputs, features, features) with which output c of x is xᵀ A[c] x / xᵀx, or refuse."""
-        width = self._recording.n_features
-        probes = torch.randn(16, width, generator=torch.Generator().manual_seed(0)).to(self.get_buffer("_like"))
-        values, state = self._evaluate(probes)
-        spare = (0, state.shape[2] - width, 0, state.shape[1] - 1)
-        if state.shape[2] < width or not torch.allclose(state, pad(normalize(probes)[:, None], spare), atol=1e-5):
+        width = width or self._recording.n_features
+        if not self._recording.embeds_input:
             raise ValueError(
-                "This circuit does not start from its inputs as amplitudes, so its outputs are no quadratic forms and "
-                "have no certificate. Use evaluate for it."
+                "This circuit does not start from its inputs as amplitudes, as AmplitudeEmbedding(inputs, …, "
+                "normalize=True) does, so its outputs are no quadratic forms and have no certificate. Use evaluate."
             )
+        values, _ = self._evaluate(self.get_buffer("_like").new_ones(1, width))
         return torch.stack([run.quadratic_forms(values, width) for run in self._runs]).sum(0)  # type: ignore[operator]
 
     def extra_repr(self) -> str:
@@ -104,8 +115,7 @@ class Converted(nn.Module):
         amplitudes = self._state(values)
         amplitudes = amplitudes.T if self._state.per_input else amplitudes.expand(len(rows), -1)
         parts = torch.view_as_real(amplitudes).mT if amplitudes.is_complex() else amplitudes[:, None]
-        # PennyLane leaves a state of unit norm as it is, and the trace may have seen just such a one.
-        return values, normalised(parts.to(like.dtype))
+        return values, parts.to(like.dtype)
 
 
 class _Run(nn.Module):

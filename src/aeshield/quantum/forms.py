@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from aeshield.core.precision import full_precision
 from aeshield.core.products import matmul
 from aeshield.quantum import mixed
 from aeshield.quantum.cpu import Program
 from aeshield.quantum.gradients import refuse_second_derivatives
-from aeshield.quantum.precision import full_precision
 
 _MOST_NUMBERS = 2**25  # held at once while the forms are built: 128 MB
 

@@ -37,6 +37,7 @@ class Source:
 @dataclass(frozen=True)
 class Call:
     function: Callable[..., Any]
+    name: str
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     outputs: list[Numbers]
 

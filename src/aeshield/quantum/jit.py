@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a serial function that releases the GIL."""
     # numba's cache watches only a function's own file. It is filed by name, so the name carries the other files.
     function.__qualname__ += f"_{_DIGEST:08x}"
-    return njit(function, cache=True, nogil=True, error_model="numpy", **options)
+    compiled = njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # nowhere is writable, so each process compiles for itself
+        compiled.enable_caching()
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

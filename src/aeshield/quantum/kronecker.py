@@ -6,7 +6,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from aeshield.quantum.precision import full_precision
+from aeshield.core.precision import full_precision
 
 _BLOCK = 16  # neighbouring wires merge into matrices of this size: smaller ones would only stream memory
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from aeshield.core.precision import full_precision
 from aeshield.core.products import matmul
-from aeshield.quantum.precision import full_precision
 
 
 def times_constant(rows: Tensor, matrix: Tensor) -> Tensor:

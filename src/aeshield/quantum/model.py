@@ -6,7 +6,8 @@ import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from aeshield.core.model import Model, Step
+from aeshield.core.model import Model, Shape, Step
+from aeshield.core.transforms import eager
 from aeshield.quantum.ansatz import layered
 from aeshield.quantum.circuit import Block, Circuit
 from aeshield.quantum.noise import Noise, Shots
@@ -21,10 +22,20 @@ class CircuitModel(Model):
     A subclass calls `set_noise` once it is built.
     """
 
-    def __init__(self, **config: Any) -> None:
+    def __init__(self, *, fitting_shape: Shape, **config: Any) -> None:
+        """The `fitting_shape` stands for an `image_shape` that is None."""
         super().__init__(**config)
+        self._fitting_shape = fitting_shape
         self.n_qubits, self.n_layers = config["n_qubits"], config["n_layers"]
         self.weights = nn.Parameter(config["init_range"] * torch.rand(self.n_layers, self.n_qubits, 3))
+
+    @property
+    def image_shape(self) -> Shape:
+        return self._fitting_shape
+
+    def shaped(self, images: Tensor) -> Tensor:
+        """A circuit that was built with no `image_shape` takes whatever fits its register."""
+        return images if self.config["image_shape"] is None else super().shaped(images)
 
     @validate_call
     def set_noise(self, *, shots: Shots = None, noise: Noise | None = None) -> None:
@@ -37,6 +48,7 @@ class CircuitModel(Model):
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         return self._loss_and_outputs(inputs, targets)[0]
 
+    @eager
     def loss_and_gradients(
         self, images: Tensor, labels: Tensor | None = None, *, of: Literal["weights", "images"] = "weights"
     ) -> Step:

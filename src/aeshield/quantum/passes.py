@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from aeshield.core.precision import full_precision
 from aeshield.quantum import pauli
 from aeshield.quantum.circuit import UPLOADS, Block, Circuit
-from aeshield.quantum.precision import full_precision
 
 Pass = tuple[Block, list[Tensor]]  # entanglers, and then a matrix for each wire: (d, d), or (batch, d, d)
 

@@ -1,7 +1,8 @@
 """Read a `TorchLayer` once: its gates, where their angles come from, and what it measures."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Any
 
 import pennylane as qml
@@ -11,11 +12,12 @@ from torch import Tensor
 from aeshield.quantum.circuit import CHANNELS, UPLOADS, Gate, check_qubits
 from aeshield.quantum.converted import Recording, Setting
 from aeshield.quantum.decomposition import decompose, open_templates
-from aeshield.quantum.formula import Formula
+from aeshield.quantum.formula import Formula, Numbers
 from aeshield.quantum.readout import bits_of
 from aeshield.quantum.tracing import Tracer
 
 _TO_Z = {"X": ("RY", -torch.pi / 2), "Y": ("RX", torch.pi / 2)}  # the rotation that turns each Pauli into Z
+_NORMS, _DIVISIONS = ("norm", "linalg_norm", "linalg_vector_norm"), ("div", "divide", "true_divide", "__truediv__")
 
 
 @dataclass
@@ -30,19 +32,11 @@ class _Basis:
 def record(layer: Any, example: Tensor) -> Recording:
     """Trace the layer's QNode on one input, (features,) or (1, features)."""
     tracer = Tracer()
-    # Templates leave out gates whose angles happen to be 0, unless those are trainable.
-    arguments = {
-        name: tensor.detach().double().requires_grad_().clone()
-        for name, tensor in {layer.input_arg: example, **layer.qnode_weights}.items()
-    }
+    arguments = {name: leaf.clone() for name, leaf in leaves_of(layer, example, layer.qnode_weights).items()}
     for name, tensor in arguments.items():
         tracer.watch(tensor, None if name == layer.input_arg else name)
     with tracer:
-        tape = qml.workflow.construct_tape(layer.qnode, level="user")(**arguments)
-        operations = list(tape.operations)
-        start = operations.pop(0) if operations and isinstance(operations[0], qml.StatePrep) else None
-        operations = [gate for operation in operations for gate in open_templates(operation, tracer.is_traced)]
-        parts = [list(decompose(operation, tracer.is_traced)) for operation in operations]
+        tape, start, operations, parts = unroll(layer, arguments, tracer.is_traced)
 
     everything = list(layer.qnode.device.wires or _in_order(tape.wires))
     used = everything if any(not measurement.wires for measurement in tape.measurements) else _in_order(tape.wires)
@@ -74,7 +68,52 @@ def record(layer: Any, example: Tensor) -> Recording:
     state = tracer.numbers(start.data[0] if start else [1.0]).ids.flatten()
     keys = [key for part in (*steps, *(setting.turns for setting in settings)) for _, key in part if key is not None]
     formula = Formula(tracer.sources, tracer.calls, torch.cat([state, torch.tensor(keys, dtype=torch.long)]))
-    return Recording(len(wires), example.shape[-1], n_outputs, formula, state, _layers(steps, entangles), settings)
+    options = start.hyperparameters if start else {"normalize": True}
+    normalizes = options["normalize"] or options["pad_with"] is not None
+    embeds = _embeds_input(state, tracer, normalizes=normalizes)
+    runs = _layers(steps, entangles)
+    return Recording(len(wires), example.shape[-1], n_outputs, formula, state, normalizes, embeds, runs, settings)
+
+
+def leaves_of(layer: Any, example: Tensor, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the QNode's arguments. Templates leave out gates whose angles are 0, unless those are trainable."""
+    return {
+        name: each.detach().double().requires_grad_() for name, each in {layer.input_arg: example, **weights}.items()
+    }
+
+
+def unroll(
+    layer: Any, arguments: Mapping[str, Tensor], is_variable: Callable[[Any], bool]
+) -> tuple[Any, Any, list[Any], list[list[Any]]]:
+    """Return the tape, its `StatePrep` if it opens with one, its other operations, and the gates of each of those."""
+    tape = qml.workflow.construct_tape(layer.qnode, level="user")(**arguments)
+    operations = list(tape.operations)
+    start = operations.pop(0) if operations and isinstance(operations[0], qml.StatePrep) else None
+    operations = [gate for operation in operations for gate in open_templates(operation, is_variable)]
+    return tape, start, operations, [list(decompose(operation, is_variable)) for operation in operations]
+
+
+def _embeds_input(state: Tensor, tracer: Tracer, *, normalizes: bool) -> bool:
+    """Follow the first state back through padding with zeros and division by its own norm, and look for the input."""
+    constants = [(each.numbers.ids, each.constant) for each in tracer.sources if each.constant is not None]
+    zeros = {key for ids, values in constants for key in ids[values == 0].tolist()}
+    makers = {tuple(call.outputs[0].ids.flatten().tolist()): call for call in tracer.calls}
+
+    def ids_of(numbers: Numbers) -> tuple[int, ...]:
+        return tuple(numbers.ids.flatten().tolist())
+
+    def is_norm(scalar: Numbers, of: Numbers) -> bool:
+        call = makers.get(ids_of(scalar))
+        return bool(call and scalar.ids.numel() == 1 and call.name in _NORMS and ids_of(call.inputs[0]) == ids_of(of))
+
+    ids = tuple(state.tolist())
+    while True:
+        ids = tuple(dropwhile(zeros.__contains__, ids[::-1]))[::-1]
+        if (call := makers.get(ids)) is None:
+            return normalizes and ids == ids_of(tracer.sources[0].numbers)
+        if not (call.name == "normalize" or (call.name in _DIVISIONS and is_norm(call.inputs[-1], of=call.inputs[0]))):
+            return False
+        ids, normalizes = ids_of(call.inputs[0]), True
 
 
 def _layers(steps: list[list[Any]], entangles: list[bool]) -> list[tuple[list[Any], bool]]:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -95,7 +96,9 @@ class Tracer(TorchFunctionMode):
             if name in _ARITHMETIC:  # as tensors, different factors still make one step of the formula
                 args = [self.numbers(arg) if isinstance(arg, float) else arg for arg in args]
             arguments = tree_map_only(Tensor, self.numbers, (tuple(args), dict(kwargs)))
-            self.calls.append(Call(func, arguments, [self._number(output) for output in outputs]))
+            self.calls.append(
+                Call(_picklable(func, name), name, arguments, [self._number(output) for output in outputs])
+            )
 
     def _ids_to_move(self, tensor: Tensor) -> Tensor:
         """The ids themselves, so that views of a tensor get views of its ids, and see later edits."""
@@ -121,6 +124,23 @@ class Tracer(TorchFunctionMode):
             yield
         finally:
             self._paused = before
+
+
+def _picklable(func: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Many of a tensor's operators and properties cannot be found by their own names, as pickle needs it."""
+    if func.__name__ == "__get__":
+        return _Member(name, is_property=True)
+    method = next((key for key in (name, f"__{name}__") if getattr(Tensor, key, None) is func), None)
+    return _Member(method, is_property=False) if method else func
+
+
+@dataclass(frozen=True)
+class _Member:
+    key: str
+    is_property: bool
+
+    def __call__(self, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return getattr(tensor, self.key) if self.is_property else getattr(Tensor, self.key)(tensor, *args, **kwargs)
 
 
 def _widest(value: Any) -> torch.dtype:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from aeshield.core.model import Shape
+from aeshield.core.precision import full_precision
 from aeshield.quantum.circuit import MAX_QUBITS, check_qubits
 from aeshield.quantum.embedding import as_rows
 from aeshield.quantum.jit import kernel
-from aeshield.quantum.precision import full_precision
 
 _DEFAULT_QUBITS = 8  # at most, for re-uploading
 

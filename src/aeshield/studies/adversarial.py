@@ -27,6 +27,10 @@ def make_attack(recipe: Kind) -> AnyAttack:
     return build_own_attack(recipe.target, recipe.options)
 
 
+def is_clipped(name: str) -> bool:
+    return not name.endswith("_unclipped")
+
+
 def make_set(model: Model, clean: Split, name: str, recipe: AttackRecipe, *, seed: int) -> AdversarialSet:
     attack = make_attack(recipe)
     if attack == FGSM() and recipe.norm == "linf":
@@ -56,7 +60,7 @@ def unpack_set(
 
 
 def _budgets(name: str, recipe: AttackRecipe) -> list[Budget]:
-    return [Budget(eps, recipe.norm, clip=not name.endswith("_unclipped")) for eps in recipe.eps]
+    return [Budget(eps, recipe.norm, clip=is_clipped(name)) for eps in recipe.eps]
 
 
 def _attackers_labels(model: Model, clean: Split, labels: Labels) -> Tensor:

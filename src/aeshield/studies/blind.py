@@ -11,6 +11,7 @@ from aeshield.datasets.store import Split
 from aeshield.defenses.reject import Reject, measure
 from aeshield.evaluation import score
 from aeshield.evaluation.scoring import tally
+from aeshield.intake.job import admit
 from aeshield.params import STUDY1_TARGET, Params
 from aeshield.studies.adversarial import AdversarialSet, unpack_set
 from aeshield.studies.mixed import MixedSet
@@ -37,7 +38,7 @@ def score_blind(
         model = defenses[name]
         if not isinstance(model, Reject):
             return score(model, images, clean.labels)
-        signals = measure(model.defense, images)
+        signals = measure(model.defense, images, batch_size=admit(model, images, bounds=None).batch_size())
         outcome = tally(model.decide(signals), clean.labels, eps=0.0)
         records.add_confidence(signals, model.threshold, defense=name, **key)
         if key["attack"] in ("none", "mixed"):

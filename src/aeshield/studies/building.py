@@ -13,7 +13,7 @@ def make_model(
     """Build the recipe for such images. A purifier has no `n_classes`; the keywords are for a user's class."""
     if recipe.target is None:
         return build(recipe.kind, recipe.options, image_shape=image_shape, n_classes=n_classes or 2)
-    from aeshield.evaluation.own import Own  # our own kinds do not depend on this code
+    from aeshield.intake.own import Own  # our own kinds do not depend on this code
 
     return Own(
         recipe.target,

@@ -1,15 +1,16 @@
 """Score a defense against an attacker who knows it."""
 
+from typing import Any
+
 from torch import Tensor
 
 from aeshield.core.budget import Norm
 from aeshield.core.model import Model
-from aeshield.core.seeds import seeded
 from aeshield.datasets.store import Split
-from aeshield.evaluation import adapt, evaluate, score
-from aeshield.evaluation.threat import is_random
+from aeshield.evaluation import evaluate, score
+from aeshield.intake.job import admit
 from aeshield.params import Adaptive, file_name
-from aeshield.studies.adversarial import make_attack
+from aeshield.studies.adversarial import is_clipped, make_attack
 from aeshield.studies.records import Records
 
 _UNTRAINED = "With no attack, the model does no better than always giving the commonest class. Train it for longer."
@@ -23,9 +24,8 @@ def score_informed(
     draws, eps = draws_for(model, sample.images, settings.draws), [0, *settings.eps]
     attacks = {"strong": None} | {name: make_attack(kind) for name, kind in settings.attacks.items()}
     for name, attack in attacks.items():
-        clean, *attacked = evaluate(
-            model, sample.images, sample.labels, eps, attack=attack, norm=norm, seed=seed, draws=draws
-        )
+        options: dict[str, Any] = dict(attack=attack, norm=norm, clip=is_clipped(name), seed=seed, draws=draws)
+        clean, *attacked = evaluate(model, sample.images, sample.labels, eps, **options)
         key = {"defense": defense, "threat": "adaptive", "source": source, "attack": name, "norm": norm}
         doubts = [_UNTRAINED] if clean.correct.sum() <= sample.labels.bincount().max() else []
         records.add_outcome(clean, *doubts, **key)
@@ -43,5 +43,4 @@ def score_unattacked(records: Records, defense: str, model: Model, test: Split) 
 
 def draws_for(model: Model, images: Tensor, draws: int) -> int:
     """Return how many answers the attacker averages: `draws` if the model is random, and else 1."""
-    with seeded("probe", device=images.device):
-        return draws if is_random(adapt(model, images), images) else 1
+    return draws if admit(model, images, bounds=None).is_random else 1

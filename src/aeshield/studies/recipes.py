@@ -16,14 +16,14 @@ from aeshield.defenses.blur import Blur
 from aeshield.defenses.defense import Defense
 from aeshield.defenses.pca import check_width
 from aeshield.evaluation import adapt, generate
+from aeshield.evaluation.adversary import Adversary
 from aeshield.params import AttackRecipe, Kind, Params, Recipe, describe_faults, params_for
 from aeshield.quantum.noise import with_noise
 from aeshield.studies.adversarial import make_attack
 from aeshield.studies.around import defend
 from aeshield.studies.building import make_model
-from aeshield.training.adversary import Adversary
 from aeshield.training.calibration import calibrate
-from aeshield.training.jitter import jittered
+from aeshield.training.jitter import check_pictures
 from aeshield.training.objective import Objective
 
 
@@ -90,7 +90,7 @@ def _check_attack(recipe: Kind) -> None:
 def _build(recipe: Kind, images: Tensor, n_classes: int, *, classifies: bool) -> Model:
     _, channels, height, width = images.shape
     model = make_model(recipe, (channels, height, width), n_classes if classifies else None)
-    if recipe.target is None and ("n_classes" in model.config) != classifies:
+    if recipe.target is None and model.classifies != classifies:
         raise ValueError(f"kind {recipe.kind} is no {'classifier' if classifies else 'purifier'}")
     if recipe.target and classifies:
         _check_classifier(model, images, n_classes)
@@ -123,7 +123,7 @@ def _check_training(recipe: Recipe, model: Model, images: Tensor) -> None:
     if recipe.train:
         Objective(model, penalties=dict(recipe.train.penalties.items()))
         if recipe.train.jitter:
-            jittered(images, recipe.train.jitter)
+            check_pictures(images)
         if recipe.train.adversary is not None:
             try:
                 Adversary(**recipe.train.adversary)

@@ -1,43 +1,127 @@
 """What training is given, checked, and how it is cut into batches."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from aeshield.core.budget import UNIT_RANGE, Bounds
+from aeshield.core.model import Model
+from aeshield.core.verdict import judge
+from aeshield.intake.data import Data, as_tensor, is_one_hot, read_data
+from aeshield.intake.job import Job
+from aeshield.intake.randomness import own_generators
+from aeshield.intake.running import first_weight
+from aeshield.training.jitter import check_pictures
+from aeshield.training.objective import Opponent
+
+WATCHED_IMAGES = 2000
 
 
-def as_examples(inputs: Any, targets: Any, *, use: str = "Training") -> tuple[Tensor, Tensor]:
-    """Return tensors of float inputs, and of class indices or float images."""
-    inputs, targets = (x if isinstance(x, Tensor) else _from_array(x) for x in (inputs, targets))
-    if len(inputs) != len(targets) or len(inputs) == 0:
-        hint = " `load_dataset` sets some aside with validation_fraction=." if use == "Validation" else ""
-        raise ValueError(f"{use} needs one target for each input, got {len(inputs)} and {len(targets)} targets.{hint}")
-    if not inputs.is_floating_point():
-        raise ValueError(f"{use} needs floats, got {inputs.dtype} up to {inputs.max()}. Scale the images to [0, 1].")
-    if targets.ndim == 1 or (targets.shape[1:] == (1,) and targets.shape != inputs.shape):
-        if not torch.equal(targets.long().to(targets.dtype), targets) or targets.long().min() < 0:
-            raise ValueError(
-                f"Labels must be class indices 0, 1 …, got values from {targets.min()} to {targets.max()}."
-            )
-        return inputs, targets.long().flatten()
-    if targets.shape != inputs.shape or not targets.is_floating_point():
-        found = f"{targets.dtype} {tuple(targets.shape)}"
-        raise ValueError(
-            f"targets must be class indices (count,), or float images shaped like the inputs; got {found}."
-        )
-    return inputs, targets
+@dataclass(frozen=True)
+class Course:
+    """The `model` as the loss calls it, what it learns from, and the (images, labels) that choose its best epoch."""
+
+    model: Any
+    inputs: Tensor
+    targets: Tensor
+    validation: tuple[Tensor, Tensor] | None = None
+    adversary: Opponent | None = None
+    jitter: float = 0.0
+    generators: Sequence[Any] = ()
+
+    def accuracy(self) -> float:
+        """Return the share of the validation images that is right, under attack if there is an adversary."""
+        images, labels = self.validation or (self.inputs, self.targets)
+        if self.adversary:
+            return self.adversary.accuracy(self.model, images, labels)
+        return (judge(self.model, images).predictions == labels).double().mean().item()
+
+
+def course_of(
+    model: nn.Module,
+    inputs: Any,
+    targets: Any,
+    validation: Any,
+    *,
+    bounds: Bounds | None,
+    adversary: Opponent | None,
+    jitter: float,
+) -> Course:
+    """Check all that `fit` is given, before any weight changes."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"fit trains a torch.nn.Module, got {type(model).__name__}.")
+    bounds = _one_range(bounds, adversary)
+    data = _read(model, inputs, targets, bounds, use="Training")
+    if (wanted := _wanted_images(model, data)) is not None:
+        if adversary or jitter or validation is not None:
+            raise ValueError("adversary, validation and jitter are for classifiers, whose targets are class indices.")
+        if isinstance(model, Model):
+            model.shaped(data.images)
+        return Course(model, data.images, wanted, generators=own_generators(model))
+
+    job = Job.of(model, data)
+    watched = (job.images[:WATCHED_IMAGES], job.labels[:WATCHED_IMAGES]) if adversary else None
+    if validation is not None:
+        images, labels = validation if isinstance(validation, tuple | list) else (validation, None)
+        held_out = Job.of(model, _read(model, images, labels, bounds, use="Validation"))
+        labels = held_out.labels
+        watched = held_out.images.reshape(len(labels), *job.images.shape[1:]), labels
+    if jitter:
+        check_pictures(job.images)
+    adversary = adversary and adversary.within(data.bounds or UNIT_RANGE)
+    return Course(job.model, job.images, job.labels, watched, adversary, jitter, job.generators)
 
 
 def batch_sizes(count: int, batch_size: int) -> list[int]:
     """A last batch of one joins the one before it, since BatchNorm cannot train on a single row."""
-    if batch_size < 1:
-        raise ValueError(f"batch_size must be 1 or more, got {batch_size}.")
     full, rest = divmod(count, batch_size)
     if full and rest == 1:
         return [batch_size] * (full - 1) + [batch_size + 1]
     return [batch_size] * full + [rest] * (rest > 0)
 
 
-def _from_array(values: Any) -> Tensor:
-    tensor = torch.tensor(values)
-    return tensor.float() if tensor.is_floating_point() else tensor
+def _one_range(bounds: Bounds | None, adversary: Opponent | None) -> Bounds | None:
+    if adversary is None or adversary.bounds is None:
+        return UNIT_RANGE if adversary and bounds is None else bounds
+    if bounds is not None and adversary.within(bounds).bounds != adversary.within(adversary.bounds).bounds:
+        raise ValueError(f"fit has bounds={bounds}, and its adversary {adversary.bounds}. Give them once.")
+    return adversary.bounds
+
+
+def _read(model: nn.Module, inputs: Any, targets: Any, bounds: Bounds | None, *, use: str) -> Data:
+    """Return finite inputs, in the precision of the model's weights and beside them."""
+    data = read_data(inputs, targets, bounds)
+    if not len(images := data.images):
+        hint = " `load_dataset` sets some aside with validation_fraction=." if use == "Validation" else ""
+        raise ValueError(f"{use} needs some images, got none.{hint}")
+    if not images.is_floating_point():
+        raise ValueError(
+            f"{use} needs floats, got {images.dtype} up to {images.max()}. Scale the images to [0, 1], or state their "
+            "range with bounds=(low, high)."
+        )
+    if not all(map(math.isfinite, images.aminmax())):
+        row = int(images.isfinite().flatten(1).all(dim=1).int().argmin())
+        raise ValueError(f"{use} image {row} holds NaN or an infinite value. Fill it in, or leave the image out.")
+    weight = first_weight(model)
+    return data._replace(images=images if weight is None else images.to(weight))
+
+
+def _wanted_images(model: nn.Module, data: Data) -> Tensor | None:
+    """Return what an autoencoder should make of the inputs, and None for a classifier."""
+    inputs, targets = data.images, data.labels
+    classifies = model.classifies if isinstance(model, Model) else None
+    if targets is None and classifies:
+        raise ValueError("A classifier needs labels: one for each image.")
+    if targets is None or getattr(targets, "shape", None) != inputs.shape:
+        return inputs if targets is None or classifies is False else None
+    wanted = as_tensor(targets, name="targets").detach()
+    if classifies is None and wanted.is_floating_point() and wanted.ndim == 2 and is_one_hot(wanted.cpu().numpy()):
+        if not torch.equal(wanted.to(inputs), inputs):
+            raise ValueError("These targets may be one-hot labels or rows to reconstruct. For labels, give indices.")
+    elif classifies or not wanted.is_floating_point():
+        return None
+    return wanted.to(inputs)

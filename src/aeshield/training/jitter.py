@@ -10,8 +10,11 @@ def jittered(images: Tensor, amount: float) -> Tensor:
 
     Each entry of its affine map, in which the image spans −1 to 1, moves by a normal draw of deviation `amount`.
     """
-    if images.ndim != 4 or images.shape[2] == 1:
-        raise ValueError(f"jitter is for images, and these are feature vectors of shape {tuple(images.shape[1:])}.")
     maps = (torch.eye(2, 3) + amount * torch.randn(len(images), 2, 3)).to(images)
     grid = affine_grid(maps, list(images.shape), align_corners=False)
-    return grid_sample(images, grid, padding_mode="border", align_corners=False).clamp_(0, 1)
+    return grid_sample(images, grid, padding_mode="border", align_corners=False).clamp_(*images.aminmax())
+
+
+def check_pictures(images: Tensor) -> None:
+    if images.ndim != 4 or images.shape[2] == 1:
+        raise ValueError(f"jitter is for images, and these are feature vectors of shape {tuple(images.shape[1:])}.")

@@ -4,25 +4,21 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from aeshield.core.budget import Bounds
 from aeshield.core.model import Model
 from aeshield.core.seeds import seeded
-from aeshield.core.verdict import judge
-from aeshield.training.examples import as_examples, batch_sizes
+from aeshield.intake.running import set_mode
+from aeshield.training.examples import Course, batch_sizes, course_of
 from aeshield.training.jitter import jittered
-from aeshield.training.objective import Objective, Penalties
+from aeshield.training.objective import Objective, Opponent, Penalties
 from aeshield.training.progress import History, Progress
 from aeshield.training.schedules import SCHEDULES
-
-if TYPE_CHECKING:
-    from aeshield.training.adversary import Adversary
-
-WATCHED_IMAGES = 2000
 
 
 def fit(
@@ -36,9 +32,10 @@ def fit(
     schedule: str = "constant",
     weight_decay: float = 0.0,
     jitter: float = 0.0,
-    adversary: "Adversary | None" = None,
+    adversary: Opponent | None = None,
     penalties: Penalties | None = None,
-    validation: tuple[Any, Any] | None = None,
+    validation: Any = None,
+    bounds: Bounds | None = None,
     seed: int | str = 0,
     resume: Path | None = None,
     name: str = "training",
@@ -46,6 +43,7 @@ def fit(
     """Train `model` in place with AdamW, and leave it in evaluation mode.
 
     Args:
+        inputs: a tensor, an array or a frame; or a loader or a dataset, which is read once and brings its targets.
         targets: labels for a classifier; images for an autoencoder, by default its inputs.
         schedule: `constant`; `cosine`, from `lr` to 0; or `one_cycle`, which first rises to `lr`.
         jitter: how far a classifier's images are moved and warped at random; 0.05 is about a pixel in 40.
@@ -53,56 +51,75 @@ def fit(
         penalties: extra loss terms with their weights, such as `{"fidelity": 0.5}`.
         validation: a classifier's (images, labels). The epoch with the best accuracy on them, under attack if there
             is an adversary, is kept. An adversary without them watches the first 2,000 training images.
+        bounds: the inputs' (low, high), which an adversary keeps to. It has its own by default, and those are (0, 1).
         resume: a file that each epoch is saved to. A run that finds it continues to the same bytes as an unbroken
             one. The caller must name it after all that the result depends on.
     """
-    inputs, targets = as_examples(inputs, inputs if targets is None else targets)
     if schedule not in SCHEDULES:
         raise ValueError(f"schedule must be one of {', '.join(SCHEDULES)}, got {schedule!r}.")
-    if (adversary or validation or jitter) and targets.is_floating_point():
-        raise ValueError("adversary, validation and jitter are for classifiers, whose targets are class indices.")
-    if validation:
-        validation = as_examples(*validation, use="Validation")
-    elif adversary:
-        validation = inputs[:WATCHED_IMAGES], targets[:WATCHED_IMAGES]
-    seen = model if targets.is_floating_point() else _as_classifier(model, inputs)
-    objective, accuracy = Objective(seen, adversary, penalties), adversary.accuracy if adversary else _accuracy
-    if isinstance(model, Model):
-        model.prepare(inputs)
-    if epochs == 0:
-        model.eval()
-        return History()
-    progress = Progress(model, weight_decay=weight_decay, keeps_best=bool(validation))
+    if not (epochs >= 0 and batch_size >= 1 and lr >= 0):
+        raise ValueError(
+            f"epochs and lr must be 0 or more, and batch_size 1 or more; got {epochs}, {lr}, {batch_size}."
+        )
+    with torch.inference_mode(False):
+        course = course_of(model, inputs, targets, validation, bounds=bounds, adversary=adversary, jitter=jitter)
+        objective = Objective(course.model, course.adversary, penalties)
+        progress = Progress(model, weight_decay=weight_decay, keeps_best=bool(course.validation)) if epochs else None
+        if isinstance(model, Model):
+            model.prepare(course.inputs)
+        if progress is None:
+            set_mode(model, training=False)
+            return History()
+        options: dict[str, Any] = dict(batch_size=batch_size, lr=lr, schedule=schedule, seed=seed, resume=resume)
+        return descend(course, objective, progress, epochs=epochs, name=name, **options)
+
+
+@torch.enable_grad()
+def descend(
+    course: Course,
+    objective: Objective,
+    progress: Progress,
+    *,
+    epochs: int,
+    batch_size: int,
+    lr: float,
+    schedule: str,
+    seed: int | str,
+    resume: Path | None = None,
+    name: str | None = None,
+) -> History:
+    """The loop itself, on what `fit` has checked. It shows its progress if it has a `name`."""
+    model, inputs, targets = progress.model, course.inputs, course.targets
     if resume:
         progress.resume(resume)
     history, sizes = progress.history, batch_sizes(len(inputs), batch_size)
-    n_batches = len(sizes)
-    first = len(history.losses)
-    with tqdm(desc=name, total=epochs * n_batches, initial=first * n_batches, unit="step", mininterval=1) as bar:
+    n_batches, first = len(sizes), len(history.losses)
+    steps: dict[str, Any] = dict(total=epochs * n_batches, initial=first * n_batches, unit="step")
+    with tqdm(desc=name, disable=name is None, mininterval=1, **steps) as bar:
         for epoch in range(first, epochs):
             start, total = time.perf_counter(), 0.0
             _wake(model)
-            with seeded(seed, "epoch", epoch, device=inputs.device):
+            with seeded(seed, "epoch", epoch, device=inputs.device, others=course.generators):
                 for batch, rows in enumerate(torch.randperm(len(inputs)).to(inputs.device).split(sizes)):
                     done = (epoch + batch / n_batches) / epochs
                     chosen = inputs.index_select(0, rows)
-                    chosen = jittered(chosen, jitter) if jitter else chosen
+                    chosen = jittered(chosen, course.jitter) if course.jitter else chosen
                     loss, gradients = objective(chosen, targets.index_select(0, rows), progress.weights, done)
                     total += loss * len(rows)
                     if not math.isfinite(total):
                         raise FloatingPointError(
                             f"The loss of {name} became {total} in epoch {epoch + 1}. Lower lr={lr}."
                         )
-                    progress.descend(gradients, lr * SCHEDULES[schedule](done))
+                    progress.step(gradients, lr * SCHEDULES[schedule](done))
                     bar.update()
-                model.eval()
+                set_mode(model, training=False)
                 if not all(weight.isfinite().all() for weight in progress.weights):
                     raise FloatingPointError(f"The weights of {name} overflowed in epoch {epoch + 1}. Lower lr={lr}.")
-                if validation:
-                    progress.note_accuracy(accuracy(seen, *validation))
+                if course.validation:
+                    progress.note_accuracy(course.accuracy())
             history.losses.append(total / len(inputs))
             history.seconds += time.perf_counter() - start
-            watched = {"validation": history.accuracies[-1]} if validation else {}
+            watched = {"validation": history.accuracies[-1]} if course.validation else {}
             bar.set_postfix({"epoch": f"{epoch + 1}/{epochs}", "loss": history.losses[-1], **watched}, refresh=False)
             if resume:
                 progress.write(resume)
@@ -137,24 +154,12 @@ def fit_best(
     return model, history
 
 
-def _as_classifier(model: nn.Module, images: Tensor) -> Any:
-    """Return a user's module in a form that maps batches to logits and shares its weights."""
-    if isinstance(model, Model):
-        return model
-    from aeshield.evaluation import adapt  # training our own models does not depend on this code
-
-    return adapt(model, images)
-
-
 def _wake(model: nn.Module) -> None:
     """Switch to training mode, except in frozen parts, whose BatchNorm statistics must stay as they are."""
-    for part in model.train().modules():
+    set_mode(model, training=True)
+    for part in model.modules():
         if (weights := list(part.parameters())) and not any(weight.requires_grad for weight in weights):
-            part.eval()
-
-
-def _accuracy(model: nn.Module, images: Tensor, labels: Tensor) -> float:
-    return (judge(model, images).predictions == labels).double().mean().item()
+            set_mode(part, training=False)
 
 
 @torch.no_grad()

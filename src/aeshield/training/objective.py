@@ -2,24 +2,33 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
+from aeshield.core.budget import Bounds
 from aeshield.core.model import Model, plain_loss
-
-if TYPE_CHECKING:  # training without an adversary does not depend on the attacks' code
-    from aeshield.training.adversary import Adversary
 
 # Each term's weight. A term is a function of the model and a batch, or the name x of its parts' method `x_penalty`.
 Penalties = Mapping[str | Callable[[nn.Module, Tensor], Tensor], float]
 
 
+class Opponent(Protocol):
+    """What training needs of an `Adversary`. That lives with the attacks, on which other training does not depend."""
+
+    @property
+    def bounds(self) -> Bounds | None: ...
+
+    def within(self, bounds: Bounds) -> Self: ...
+
+    def loss(self, model: nn.Module, images: Tensor, labels: Tensor, done: float) -> Tensor: ...
+
+    def accuracy(self, model: nn.Module, images: Tensor, labels: Tensor) -> float: ...
+
+
 class Objective:
-    def __init__(
-        self, model: nn.Module, adversary: "Adversary | None" = None, penalties: Penalties | None = None
-    ) -> None:
+    def __init__(self, model: nn.Module, adversary: Opponent | None = None, penalties: Penalties | None = None) -> None:
         self._model, self._adversary = model, adversary
         self._loss = model.loss if isinstance(model, Model) else partial(plain_loss, model)
         self._terms = [(term, weight) for key, weight in (penalties or {}).items() for term in _terms(model, key)]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from aeshield.core.files import read_tensors, write_tensors
+from aeshield.intake.running import set_mode
 
 
 @dataclass
@@ -29,21 +30,21 @@ class Progress:
         self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         if not self.weights:
             raise ValueError("The model has no weights to train. For a loaded one, call `requires_grad_()` first.")
-        self.means = [torch.zeros_like(weight) for weight in self.weights]
-        self.squares = [torch.zeros_like(weight) for weight in self.weights]
+        self.means = [torch.zeros_like(_real(weight)) for weight in self.weights]
+        self.squares = [torch.zeros_like(_real(weight)) for weight in self.weights]
         self.steps = [torch.zeros((), device=weight.device) for weight in self.weights]
 
-    def descend(self, found: Sequence[Tensor], lr: float) -> None:
+    def step(self, found: Sequence[Tensor], lr: float) -> None:
         """Take one step of AdamW, with torch's betas, given each weight's gradient."""
         # The functional form, since `torch.optim.Adam` costs every stage a second to import the compiler.
         # The fused kernel walks raw memory, so each gradient must be laid out like its weight.
         gradients = [
-            gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
+            _real(gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient))
             for weight, gradient in zip(self.weights, found, strict=True)
         ]
         with torch.no_grad():
             adam(
-                self.weights,
+                list(map(_real, self.weights)),
                 gradients,
                 self.means,
                 self.squares,
@@ -70,7 +71,7 @@ class Progress:
     def finish(self) -> None:
         if self.best:
             self.model.load_state_dict(self.best)
-        self.model.eval()
+        set_mode(self.model, training=False)
 
     def write(self, path: Path) -> None:
         write_tensors(path, self._tensors(), {"history": asdict(self.history)})
@@ -89,3 +90,8 @@ class Progress:
         optimiser = enumerate([*self.means, *self.squares, *self.steps])
         best = {f"best.{name}": tensor for name, tensor in self.best.items()}
         return self.model.state_dict() | best | {f"adam.{index}": tensor for index, tensor in optimiser}
+
+
+def _real(tensor: Tensor) -> Tensor:
+    """Adam takes a complex number as two real ones."""
+    return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor

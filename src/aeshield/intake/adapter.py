@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from aeshield.core.verdict import Verdict
-from aeshield.evaluation.answers import Scale, as_logits, as_scores, as_slack, split_answer
-from aeshield.evaluation.wrappers import Wrapper
+from aeshield.intake.answers import Scale, as_logits, as_scores, as_slack, split_answer
+from aeshield.intake.wrappers import Wrapper
 
-# `pairs` is for a model that fails on a batch of 1, `ones` takes batches of 1 only, and `bare` has no batch axis.
-Batching = Literal["batches", "pairs", "bare", "ones"]
+# `pairs` is for a model that fails on a batch of 1, `fixed` takes batches of one size, and `bare` has no batch axis.
+Batching = Literal["any", "pairs", "fixed", "bare"]
+Form = Literal["tensor", "numpy", "frame"]
 
 
 @dataclass(frozen=True)
@@ -21,33 +22,42 @@ class Manner:
     """How to call a model, and how to read its answer."""
 
     batching: Batching
+    size: int | None  # of every batch
     shape: tuple[int, ...]  # of one image
     dtype: torch.dtype
-    numpy: bool = False
+    form: Form = "tensor"
+    columns: tuple[Any, ...] | None = None  # of a frame
     has_slack: bool = False
     scale: Scale = "logits"
-
-    @property
-    def alone(self) -> bool:
-        return self.batching in ("bare", "ones")
 
     def call(self, model: Callable[..., Any], images: Tensor) -> Any:
         """Return the model's own answer. It gets a copy, since it may write to it."""
         shape = self.shape if self.batching == "bare" else (len(images), *self.shape)
         inputs = images.reshape(shape).to(self.dtype, copy=True)
-        return model(inputs.detach().cpu().numpy() if self.numpy else inputs)
+        if self.form == "tensor":
+            return model(inputs)
+        array = inputs.detach().cpu().numpy()
+        if self.form == "numpy":
+            return model(array)
+        import pandas as pd  # which is slow to import
+
+        return model(pd.DataFrame(array, columns=list(self.columns or ())))
 
     def ask(self, model: Callable[..., Any], images: Tensor) -> Verdict:
         """Return the scores (batch, width), on the model's own scale, and the slack (batch,)."""
-        if not len(images):
-            return Verdict(*(part[:0] for part in self.ask(model, images.new_zeros(1, *images.shape[1:]))))
-        if self.batching == "pairs" and len(images) == 1:
-            return Verdict(*(part[:1] for part in self.ask(model, torch.cat([images, images]))))
-        if self.alone and len(images) > 1:
-            return Verdict(*map(torch.cat, zip(*(self.ask(model, one) for one in images.split(1)), strict=True)))
+        if len(images) < (fewest := self.size or (2 if self.batching == "pairs" else 1)):
+            return Verdict(*(part[: len(images)] for part in self.ask(model, filled(images, fewest))))
+        if self.size and len(images) > self.size:
+            answers = (self.ask(model, batch) for batch in images.split(self.size))
+            return Verdict(*map(torch.cat, zip(*answers, strict=True)))
         scores, slack = split_answer(self.call(model, images), len(images))
-        scores = as_scores(scores, images, alone=self.alone)
+        scores = as_scores(scores, images, alone=self.size == 1)
         return Verdict(scores, as_slack(slack, images) if self.has_slack else scores.new_full((len(images),), math.inf))
+
+
+def filled(images: Tensor, count: int) -> Tensor:
+    """Make a batch of `count` by going round the images, or of zeros if there are none."""
+    return images[torch.arange(count) % len(images)] if len(images) else images.new_zeros(count, *images.shape[1:])
 
 
 class Adapter(Wrapper):

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aeshield.attacks.inputs import as_tensor
 from aeshield.core.verdict import Verdict
+from aeshield.intake.data import as_tensor
 
 Scale = Literal["logits", "probabilities"]
 
@@ -32,7 +32,10 @@ def split_answer(answer: Any, count: int) -> tuple[Any, Any]:
         return answer, None
     first, *others = sizes = [np.prod(part.shape) for part in answer if _is_array(part)]
     if len(answer) == len(sizes) == 2 and first > others[0] == count:
-        return answer[0], answer[1]
+        raise UnreadableError(
+            "it returns a pair whose second member is one number an image, which may be a slack or another head. "
+            "Return aeshield.Verdict(logits, slack) to reject images, and else the logits alone"
+        )
     # Features are wider than logits, so a first member that is not the narrowest may well be features.
     if any(count < size < first or size == first == count for size in others):
         shapes = ", ".join(str(tuple(part.shape)) for part in answer if _is_array(part))
@@ -85,8 +88,8 @@ def as_logits(scores: Tensor, scale: Scale) -> Tensor:
 
 def is_standard(answer: Any, verdict: Verdict) -> bool:
     """Tell whether a model's own answer already is what was read from it."""
-    parts = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer,)
-    return (len(parts) == 2 or bool(verdict.slack.isposinf().all())) and all(
+    parts = answer if isinstance(answer, Verdict) else (answer,)
+    return all(
         isinstance(part, Tensor) and (part.shape, part.dtype, part.device) == (read.shape, read.dtype, read.device)
         for part, read in zip(parts, verdict, strict=False)
     )

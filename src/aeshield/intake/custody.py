@@ -1,31 +1,29 @@
 """Run an attack that is not ours, and hold its examples to the budget."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from aeshield.attacks.inputs import Array, as_tensor
 from aeshield.attacks.objective import row_batches
 from aeshield.core.budget import Budget, per_image
-from aeshield.evaluation.foreign import AttackFunction
-from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.wrappers import Logits
+from aeshield.core.verdict import Predictor
+from aeshield.intake.data import Array, as_tensor
+from aeshield.intake.foreign import AttackFunction
+from aeshield.intake.wrappers import Logits
 
 _ROUNDING = 1e-5
 
 
-def run_function(attack: AttackFunction, goal: Goal, images: Tensor, budget: Budget) -> Tensor:
+def run_function(
+    attack: AttackFunction, model: Predictor, images: Tensor, labels: Tensor, targets: Tensor | None, budget: Budget
+) -> Tensor:
     """Call the attack on copies of the images, batch by batch, and return whatever it makes of them."""
     # Some of ART's attacks drift into float64.
-    model, examples = Logits(lambda points: goal.model(points.to(images.dtype))), []
-    with _other_generators_seeded(), torch.enable_grad():
+    plain, examples = Logits(lambda points: model(points.to(images.dtype))), []
+    with torch.enable_grad():
         for rows in row_batches(images):
-            targets = {} if goal.targets is None else {"targets": goal.targets[rows]}
-            examples.append(_like(attack(model, images[rows], goal.labels[rows], budget, **targets), images[rows]))
+            aimed = {} if targets is None else {"targets": targets[rows]}
+            examples.append(_like(attack(plain, images[rows], labels[rows], budget, **aimed), images[rows]))
     return torch.cat(examples)
 
 
@@ -34,7 +32,8 @@ def confine(examples: Array, images: Tensor, budget: Budget) -> tuple[Tensor, tu
     examples = _like(examples, images)
     finite = examples.isfinite().flatten(1).all(dim=1)
     inside = budget.project(torch.where(per_image(finite, images), examples, images), around=images)
-    strayed = ~finite | ((inside - examples).abs() > _ROUNDING * (images.abs() + budget.eps)).flatten(1).any(dim=1)
+    rounding = max(_ROUNDING, 2 * torch.finfo(images.dtype).eps) * (images.abs() + budget.eps)
+    strayed = ~finite | ((inside - examples).abs() > rounding).flatten(1).any(dim=1)
     warning = (
         f"The attack left its budget or the range on {int(strayed.sum())} of {len(images)} images at eps "
         f"{budget.eps:g}. Those examples were projected back first, so the true accuracy may be lower."
@@ -47,17 +46,3 @@ def _like(examples: Array, images: Tensor) -> Tensor:
     if found != tuple(images.shape):
         raise ValueError(f"The attack must return one array of examples, of shape {tuple(images.shape)}, got {found}.")
     return as_tensor(examples, name="examples").detach().to(images)
-
-
-@contextmanager
-def _other_generators_seeded() -> Iterator[None]:
-    """Seed NumPy's and Python's global generators, which Foolbox and ART draw from, from torch's."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    seed = int(torch.randint(2**31, ()))
-    np.random.seed(seed)
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)

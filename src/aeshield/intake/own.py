@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from aeshield.core.model import Model, Shape
 from aeshield.core.own import Target, name_of, resolve
 from aeshield.core.seeds import seeded
-from aeshield.evaluation.probe import adapt
+from aeshield.intake.job import adapt
 
 
 class Own(Model):
@@ -52,7 +52,7 @@ class Own(Model):
         return sum(weight.numel() for weight in self.parameters())
 
     def forward(self, images: Tensor) -> Any:
-        return self._called[0](images)
+        return self._called[0](self.shaped(images))
 
 
 def _refuse_unsaved_randomness(built: Any, make: Callable[[], Any]) -> None:

@@ -1,6 +1,7 @@
 """Adversarial training (Madry et al.): learn from PGD's examples, and be judged by a stronger attack."""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -10,11 +11,11 @@ from torch.nn.functional import cross_entropy
 
 from aeshield.attacks import APGD, PGD
 from aeshield.attacks.attack import OPTIONS
-from aeshield.attacks.inputs import frozen
-from aeshield.core.budget import Budget, Norm
+from aeshield.core.budget import UNIT_RANGE, Bounds, Budget, Norm, as_bounds
 from aeshield.core.verdict import as_verdict
-from aeshield.evaluation import evaluate
+from aeshield.evaluation.driver import evaluate
 from aeshield.evaluation.goals import Goal
+from aeshield.intake.running import frozen
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -28,6 +29,8 @@ class Adversary:
 
     After the ramp, a `give_up` of q turns the cross-entropy −log p into (1 − p**q) / q (Zhang and Sabuncu). That loss
     is bounded, so a small model does not spend itself on images that it cannot defend.
+
+    `bounds` are the inputs' range, in whose units eps is: by default those given to `fit`, or else (0, 1).
     """
 
     eps: PositiveFloat
@@ -37,11 +40,19 @@ class Adversary:
     ramp: Share = 0.2
     clean_weight: Share = 0.0
     give_up: Share = 0.0
+    bounds: Any = None
+
+    def __post_init__(self) -> None:
+        as_bounds(self._range)
+
+    def within(self, bounds: Bounds) -> Self:
+        """Return the same adversary, for inputs in this range."""
+        return replace(self, bounds=as_bounds(bounds))
 
     def loss(self, model: nn.Module, images: Tensor, labels: Tensor, done: float) -> Tensor:
         """Return the loss of a batch under attack, when the share `done` of all steps is behind."""
         attack = PGD(steps=self.steps, step_fraction=self.step_fraction or 2 / self.steps)
-        budget = Budget(self.eps * (done / self.ramp if done < self.ramp else 1), self.norm)
+        budget = Budget(self.eps * (done / self.ramp if done < self.ramp else 1), self.norm, bounds=self._range)
         with frozen(model):
             examples = attack(Goal(model, labels).fooling(attack.loss), images, budget)
         inputs = torch.cat([examples, images]) if self.clean_weight else examples
@@ -54,4 +65,8 @@ class Adversary:
     def accuracy(self, model: nn.Module, images: Tensor, labels: Tensor) -> float:
         """Return what a stronger attack leaves. A model can learn to blunt the short one without being robust."""
         attack = APGD(steps=max(20, 2 * self.steps))
-        return evaluate(model, images, labels, self.eps, attack=attack, norm=self.norm)[0].accuracy
+        return evaluate(model, images, labels, self.eps, attack=attack, norm=self.norm, bounds=self._range)[0].accuracy
+
+    @property
+    def _range(self) -> Bounds:
+        return UNIT_RANGE if self.bounds is None else self.bounds

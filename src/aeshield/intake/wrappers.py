@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from aeshield.core.verdict import as_verdict
+from aeshield.intake.running import owner_of
 
 _MOST_SLACK = 1e4  # other libraries' losses turn an infinite logit into NaN
 
@@ -16,11 +17,11 @@ class Wrapper(nn.Module):
 
     def __init__(self, model: Callable[..., Any]) -> None:
         super().__init__()
-        owner = getattr(model, "__self__", model)
+        owner = owner_of(model)
         self.model = model
         if owner is not model and isinstance(owner, nn.Module):
             self.owner = owner
-        self.training = isinstance(owner, nn.Module) and owner.training
+        self.training = getattr(owner, "training", False) is True
 
 
 class Logits(Wrapper):
