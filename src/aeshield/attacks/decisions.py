@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import count
 from typing import ClassVar
 
 import torch
@@ -17,8 +16,11 @@ from aeshield.core.budget import Norm, per_image
 _LADDER = [1.5**rung for rung in range(12)]  # radii, over eps
 _RANDOM_STARTS = 20
 _HALVINGS = 7
-_FIRST_SAMPLES, _SPREAD = 50, 0.1  # HopSkipJump's noise, whose length is this share of the radius
 _MOST_VALUES = 2**22  # in one call of the model
+
+_PROBES, _SHARE_AT_BOUNDS = 100, 0.15
+_SPREAD, _LIFT = 0.1, 0.005  # shares of the radius: the length of a probe's noise, and the pace of its lift
+_STRIDES = (0.03, 0.08, 0.2, 0.5)
 
 
 class Rays:
@@ -131,35 +133,40 @@ class RayS(DecisionAttack):
 
 @dataclass(frozen=True, kw_only=True, config=OPTIONS)
 class HopSkipJump(DecisionAttack):
-    """Chen, Jordan and Wainwright's L2 search: estimate the boundary's normal from noise, and step along it."""
+    """Chen, Jordan and Wainwright's L2 search: estimate the boundary's normal from noise, and turn towards it.
+
+    Noise on pixels at their bounds can only go one way, which would put every probe on the same side. So few of them
+    get any, and the probes are lifted along the ray until half of them meet the goal.
+    """
 
     norm: ClassVar[Norm] = "l2"
     queries: PositiveInt = 5000
 
     def improve(self, rays: Rays) -> Iterator[None]:
-        for step in count(1):
+        lifts = torch.zeros_like(rays.radii)
+        while True:
             which = rays.open
-            radii, directions = rays.radii[which], rays.directions[which]
-            boundary = rays.points(which, directions, radii)
-            normals = _normals(rays, which, boundary, round(_FIRST_SAMPLES * math.sqrt(step)))
-            stride = rays.budget.steepest(normals) / math.sqrt(step)
-            untried = torch.ones_like(which, dtype=torch.bool)
-            for halving in range(4):
-                turned = rays.heading(directions + stride / 2**halving, which)
-                untried[untried.clone()] = ~rays.offer_(which[untried], turned[untried], radii[untried])
+            directions = rays.directions[which]
+            normals, hits = _probe(rays, which, lifts[which])
+            lifts[which] += _LIFT * (0.5 - hits)
+            for stride in _STRIDES:
+                rays.offer_(which, rays.heading(directions + stride * normals, which), rays.radii[which])
             yield
 
 
-def _normals(rays: Rays, which: Tensor, boundary: Tensor, samples: int) -> Tensor:
-    """Return the covariance (batch, …) between noise around points of the boundary and the goal being met."""
-    spread = _SPREAD * per_image(rays.radii[which], boundary)
-    sums, products, hits = torch.zeros_like(boundary), torch.zeros_like(boundary), torch.zeros_like(spread)
-    at_once = max(1, _MOST_VALUES // boundary.numel())
-    for first in range(0, samples, at_once):
-        copies = min(at_once, samples - first)
-        noise = torch.randn(copies, *boundary.shape).to(boundary) * spread / math.sqrt(boundary[0].numel())
-        points = rays.budget.clipped_((boundary + noise).flatten(0, 1))
-        met = rays.meets(which.repeat(copies), points).view(copies, *spread.shape)
-        noise = points.view_as(noise) - boundary
+def _probe(rays: Rays, which: Tensor, lifts: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the direction (batch, …) across each ray in which noise meets the goal most, and how often it does."""
+    directions, radii = rays.directions[which], rays.radii[which]
+    boundary = rays.points(which, directions, radii)
+    deviations = per_image(radii, boundary) * _SPREAD / math.sqrt(boundary[0].numel())
+    lifted = boundary + directions * per_image(lifts * radii, boundary)
+    sums, products, hits = torch.zeros_like(boundary), torch.zeros_like(boundary), torch.zeros_like(deviations)
+    for copies in torch.arange(_PROBES).split(max(1, _MOST_VALUES // boundary.numel())):
+        noise = torch.randn(len(copies), *boundary.shape).to(boundary) * deviations
+        noise *= (directions != 0) | (torch.rand_like(noise) < _SHARE_AT_BOUNDS)
+        noise = rays.budget.clipped_((boundary + noise).flatten(0, 1)).view_as(noise) - boundary
+        noise -= directions * (noise * directions).flatten(2).sum(2).view(-1, *deviations.shape)
+        met = rays.meets(which.repeat(len(copies)), rays.budget.clipped_((lifted + noise).flatten(0, 1)))
+        met = met.view(-1, *deviations.shape)
         sums, products, hits = sums + noise.sum(0), products + (noise * met).sum(0), hits + met.sum(0)
-    return products - sums * hits / samples
+    return rays.budget.steepest(products - sums * hits / _PROBES), hits.flatten() / _PROBES
