@@ -13,7 +13,7 @@ REPRO = $(if $(JOBS),aeshield repro --jobs $(JOBS),dvc repro)
 
 repro: install
 ifdef PRESET
-	.venv/bin/python -m stages.tools.preset "$(PRESET)"
+	.venv/bin/python -m stages preset "$(PRESET)"
 	cd "runs/$(PRESET)" && $(REPRO)
 ifneq ($(PRESET),smoke)
 	cp "runs/$(PRESET)/metrics/results.csv" "docs/results/$(PRESET).csv"
@@ -48,5 +48,5 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --constraint constraints.txt --editable ".[dev]"
-	.venv/bin/python -m stages.tools.page
+	.venv/bin/python -m stages page
 	touch $@

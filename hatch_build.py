@@ -10,6 +10,6 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 class Template(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version != "editable":
-            layout = runpy.run_path(str(Path(self.root, "src/aeshield/cli/project/layout.py")))
+            layout = runpy.run_path(str(Path(self.root, "src/aeshield/pipeline/project/layout.py")))
             for path in layout["TEMPLATE"]:
                 build_data["force_include"][path] = f"aeshield/{layout['name_in_wheel'](path)}"

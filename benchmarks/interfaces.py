@@ -165,7 +165,7 @@ def command_cases(size: Size) -> Cases:
     }
     found: Cases = {f"aeshield {name}": (work, partial(shell, words)) for name, (work, words) in cases.items()}
     return found | {
-        "aeshield repro": ("start, with nothing stale", partial(shell, "repro .aeshield/dvc.yaml", "study"))
+        "aeshield repro": ("start, and run one stage that has no work", partial(shell, "repro survey", "study"))
     }
 
 

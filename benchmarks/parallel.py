@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from aeshield.cli.project.presets import copy_project
-from aeshield.cli.project.repository import init_dvc
-from aeshield.params import read_yaml
+from aeshield.pipeline.params.trees import read_yaml
+from aeshield.pipeline.project.presets import copy_project
+from aeshield.pipeline.project.repository import init_dvc
 
 ROOT = Path(__file__).resolve().parents[1]
 N_STAGES = 128
@@ -31,7 +31,7 @@ def speedup(home: Path) -> None:
     warm = new_project(home / "warm", ROOT, *changes)
     if (ROOT / "data/raw/mnist").exists():
         shutil.copytree(ROOT / "data/raw/mnist", warm / "data/raw/mnist")
-    seconds(warm, "dvc repro train_vqc")
+    seconds(warm, "dvc repro train@mnist-0-vqc100")
     times = {}
     for command in ("dvc repro", "aeshield repro --jobs 2"):
         project = new_project(home / command.split()[0], warm)
@@ -56,11 +56,10 @@ def handover(home: Path) -> None:
 
 def idle_stages(home: Path, n: int, options: str, *, sleep: int) -> float:
     project = new_project(Path(tempfile.mkdtemp(dir=home)), ROOT)
-    deps = [dep for dep in read_yaml(ROOT / "dvc.yaml")["stages"]["train_vqc"]["deps"] if not dep.startswith("data/")]
     stage = {
         "cmd": f"sleep {sleep} && mkdir -p data && head -c 500000 /dev/urandom > data/model${{item}}",
-        "deps": [*deps, "dataset"],
-        "params": ["threads", "study2.classifiers"],
+        "deps": ["dataset"],
+        "params": ["threads"],
         "outs": ["data/model${item}"],
     }
     (project / "dataset").write_bytes(os.urandom(5_000_000))

@@ -1,16 +1,30 @@
 # Models that hold against the informed attacker, and the game. docs/robust.md has the results and the reasons.
 threads: 1 # so that JOBS=2 fills two cores
-networks: {mlp32: null, cnn: null}
-study2:
-  classifiers: {vqc100: null}
-  purifiers: {cae: null, qae: null}
-transfer: {models: []}
-adaptive: {n_images: 2000, eps: [0.1, 0.3]}
-game: {datasets: [mnist, fashion_mnist]}
-defenses: {around: [mlp_dae_hidden, qae_hidden, robust_hidden_mlp]}
-report: {defenses: [none, dae_hidden]}
+studies:
+  study1: {defenses: [none, dae_hidden, dae_hidden_reject]}
+  study2: null
+  across: null
+  robust: {classifiers: [qae_hidden, robust_hidden_mlp]}
+  quantum: {classifiers: [robust_hidden_vqc, vqc_tuned], informed: [strong]}
+  game: # the attacker and the defender adapt to each other in turns
+    classifiers: [mlp]
+    defenses: [dae_hidden]
+    game:
+      rounds: 4
+      n_images: 2000
+      eps: 0.1
+      attack: {kind: pgd, steps: 20}
+      dae: {epochs: 3, batch_size: 256, lr: 0.001}
+      code_classifier: {epochs: 5, batch_size: 200, lr: 0.001}
+defenses:
+  dae_hidden_reject: {like: reject, after: dae_hidden}
+attacks:
+  strong: {n_images: 2000, eps: [0.1, 0.3]}
 
-models:
+classifiers:
+  mlp32: null
+  cnn: null
+  vqc100: null
   qae_hidden:
     train: {epochs: 12, adversary: {steps: 3}}
     by_dataset:

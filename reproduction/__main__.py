@@ -1,18 +1,17 @@
 """`python -m reproduction runs/paper`: keep that run's tables and figures in `docs/`, and write the page."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
 
 import pandas as pd
 
+from aeshield.pipeline import paths
 from aeshield.report.charts import BLIND, Chart
 from aeshield.report.figures import draw_chart
 from aeshield.report.tables import percentages
 from reproduction import comparison
 from reproduction.page import RESULTS, render
-from stages.common import paths
 
 FIGURES = RESULTS.parent / "figures"
 
@@ -20,12 +19,13 @@ FIGURES = RESULTS.parent / "figures"
 def main(run: Path) -> None:
     shutil.copy(run / paths.METRICS / "results.csv", RESULTS / "paper.csv")
     shutil.copy(run / paths.METRICS / "confidence.csv", RESULTS / "paper_confidence.csv")
-    histories = sorted((run / paths.history("mnist", 0, "mlp")).parent.glob("mlp*.json"))
-    seconds = [(file.stem, round(json.loads(file.read_text())["seconds"], 2)) for file in histories]
-    pd.DataFrame(seconds, columns=["model", "seconds"]).to_csv(RESULTS / "paper_training_seconds.csv", index=False)
+    times = pd.read_csv(run / paths.TIMES, names=["dataset", "seed", "what", "seconds"])
+    times = times[(times.dataset == "mnist") & times.what.str.startswith("fit/mlp")]
+    seconds = times.groupby(times.what.str.removeprefix("fit/").rename("model")).seconds.last()
+    seconds.to_csv(RESULTS / "paper_training_seconds.csv")
 
     FIGURES.mkdir(exist_ok=True)
-    for name in ("study1_retained", "study1_sweep", "examples_mlp", "examples_vqc100"):
+    for name in ("study1_retained", "sweep_retained", "examples_mlp", "examples_vqc100"):
         shutil.copy(run / paths.PLOTS / f"{name}.png", FIGURES)
     for attack in ("fgsm", "pgd"):
         draw_chart(_scores_chart(attack)).savefig(FIGURES / f"study2_{attack}.png", dpi=100)

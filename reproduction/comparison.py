@@ -12,7 +12,7 @@ PUBLISHED = Path(__file__).parent / "published"
 def retained(rates: pd.DataFrame) -> pd.DataFrame:
     """Every defense of study 1, whether or not the paper gives its mean."""
     published = _read("dae_retained").rename(columns={"mean_retained_percent": "published"})
-    ours = mean_retained(rates).rename(columns={"mean_retained": "ours"})
+    ours = _study1(rates).rename(columns={"mean_retained": "ours"})
     table = ours[~ours.defense.str.startswith("dae_hidden_k")].merge(published, how="left")
     return _with_difference(table)[["dataset", "threat", "defense", "published", "ours", "difference"]]
 
@@ -21,7 +21,7 @@ def bottlenecks(rates: pd.DataFrame, seconds: pd.Series) -> pd.DataFrame:
     """The sweep. `seconds` are the classifiers' training times on MNIST, by the model's name."""
     table = _read("dae_bottleneck").rename(columns={"mean_retained_percent": "published"})
     defenses = table.k.map(lambda k: {784: "dae_output", 47: "dae_hidden"}.get(k, f"dae_hidden_k{k}"))
-    ours = mean_retained(rates).query("dataset == 'mnist' and threat == 'semi_white'").set_index("defense")
+    ours = _study1(rates).query("dataset == 'mnist' and threat == 'semi_white'").set_index("defense")
     table["ours"] = defenses.map(ours.mean_retained)
     table["our seconds"] = ("mlp_" + defenses).replace("mlp_dae_output", "mlp").map(seconds)
     table["our speed-up"] = seconds["mlp"] / table["our seconds"]
@@ -42,6 +42,10 @@ def outcomes(rates: pd.DataFrame) -> pd.DataFrame:
     ours = _study2(rates).query("defense == 'qae_plus'")
     key = ["dataset", "classifier", "attack", "eps"]
     return _read("qae_outcomes").merge(ours[[*key, *COUNTS]], on=key, how="left", suffixes=("", "_ours"))
+
+
+def _study1(rates: pd.DataFrame) -> pd.DataFrame:
+    return mean_retained(rates[rates.classifier == "mlp"])
 
 
 def _study2(rates: pd.DataFrame) -> pd.DataFrame:

@@ -24,12 +24,13 @@ from aeshield.datasets.store import Dataset, Split
 from aeshield.defenses.cae import CAE
 from aeshield.defenses.reject import Reject, measure, published_threshold
 from aeshield.evaluation import gradient_signs, score
-from aeshield.params import Params, load_params
-from aeshield.studies.adversarial import make_signs
-from aeshield.studies.signs import noisy_training_set, step_by_signs
+from aeshield.pipeline import paths
+from aeshield.pipeline.params.reading import load_params
+from aeshield.pipeline.params.whole import Params
+from aeshield.pipeline.work.attacking import attackers_labels
+from aeshield.pipeline.work.signs import noisy_training_set, step_by_signs
 from aeshield.training import fit
 from reproduction.page import RESULTS
-from stages.common import paths
 
 Loader = Callable[[str], Model]
 Variants = Iterator[tuple[str, float]]  # what differs from the preset, and the figure as a fraction
@@ -37,19 +38,23 @@ Variants = Iterator[tuple[str, float]]  # what differs from the preset, and the 
 
 def retrain(params: Params, data: Dataset, model: Loader) -> Variants:
     """The mean retained accuracy of `retrain`, semi-white."""
-    study, clean, target, ours = params.study1, data.validation, model("mlp"), model("mlp_retrain")
-    budgets = [Budget(eps) for eps in study.attacks["fgsm"].eps]
+    recipe, clean, target, ours = params.defenses["retrain"], data.validation, model("mlp"), model("mlp_retrain")
+    assert recipe.examples is not None
+    assert recipe.train is not None
+    budgets = [Budget(eps) for eps in params.attacks["fgsm_fine"].eps]
     before = score(target, clean.images, clean.labels).accuracy
 
     def retained(defense: Model, signs: Tensor) -> float:
         return mean(outcome.accuracy for outcome in _sweep(defense, clean, signs, budgets)) / before
 
-    yield "as the preset", retained(ours, make_signs(ours, clean, "predicted"))
-    yield "the attacker has the true labels", retained(ours, make_signs(ours, clean, "given"))
+    yield "as the preset", retained(ours, _signs(ours, clean, "predicted"))
+    yield "the attacker has the true labels", retained(ours, _signs(ours, clean, "given"))
     in_float64 = Split(clean.images.double(), clean.labels)
-    yield "gradient in float64", retained(ours, make_signs(copy.deepcopy(ours).double(), in_float64, "predicted"))
-    yield "the original target's gradient", retained(ours, make_signs(target, clean, "predicted"))
-    inputs = noisy_training_set(data.train.images, make_signs(target, data.train, study.noise.labels), study.noise.eps)
+    yield "gradient in float64", retained(ours, _signs(copy.deepcopy(ours).double(), in_float64, "predicted"))
+    yield "the original target's gradient", retained(ours, _signs(target, clean, "predicted"))
+    inputs = noisy_training_set(
+        data.train.images, _signs(target, data.train, recipe.examples.labels), recipe.examples.eps
+    )
     for epochs in (5, 20):
         shorter = copy.deepcopy(target).requires_grad_()
         fit(
@@ -57,10 +62,10 @@ def retrain(params: Params, data: Dataset, model: Loader) -> Variants:
             inputs,
             data.train.labels.repeat(2),
             epochs=epochs,
-            batch_size=study.retrain.batch_size,
-            lr=study.retrain.lr,
+            batch_size=recipe.train.batch_size,
+            lr=recipe.train.lr,
         )
-        yield f"retrained for {epochs} epochs", retained(shorter, make_signs(shorter, clean, "predicted"))
+        yield f"retrained for {epochs} epochs", retained(shorter, _signs(shorter, clean, "predicted"))
 
 
 def cae(params: Params, data: Dataset, model: Loader) -> Variants:
@@ -95,24 +100,24 @@ def qae(params: Params, data: Dataset, model: Loader) -> Variants:
 
 def qae_plus(params: Params, data: Dataset, model: Loader) -> Variants:
     """The mean score of `qae_plus`, by its threshold."""
-    rule, attack = params.study2.reject, _study2_attack(params, data, model)
+    rule, attack = params.defenses["qae_plus"].recipe()["options"], _study2_attack(params, data, model)
 
     def calibrated(delta: float, vqc: Model) -> Reject:
         defense = _defended(model("qae"), vqc)
         clean, labels = measure(defense, data.validation.resized(vqc.image_shape).images), data.validation.labels
-        at = published_threshold(clean, labels, percentile=rule.percentile, delta=delta, gamma=rule.gamma)
+        at = published_threshold(clean, labels, **rule | {"delta": delta})
         return Reject(defense=defense, threshold=at)
 
-    for delta in (rule.delta, 0.075, 0.1):
-        yield "as the preset" if delta == rule.delta else f"δ = {delta}", attack(partial(calibrated, delta))
+    for delta in (rule["delta"], 0.075, 0.1):
+        yield "as the preset" if delta == rule["delta"] else f"δ = {delta}", attack(partial(calibrated, delta))
 
 
 def _study2_attack(params: Params, data: Dataset, model: Loader) -> Callable[[Callable[[Model], Predictor]], float]:
     """Return a function that gives a way to defend a VQC its mean score under unclipped FGSM, over depths and eps."""
-    vqcs = [model(name) for name in params.study2.classifiers]
+    vqcs = [model(name) for name in params.studies["study2"].classifiers]
     clean = data.validation.resized(vqcs[0].image_shape)
     signs = {vqc: gradient_signs(vqc, clean.images, clean.labels) for vqc in vqcs}
-    budgets = [Budget(eps, clip=False) for eps in params.study2.attacks["fgsm_unclipped"].eps]
+    budgets = [Budget(eps, clip=False) for eps in params.attacks["fgsm_unclipped"].eps]
 
     def mean_score(defend: Callable[[Model], Predictor]) -> float:
         outcomes = [outcome for vqc in vqcs for outcome in _sweep(defend(vqc), clean, signs[vqc], budgets)]
@@ -126,10 +131,14 @@ def _defended(front: Model, vqc: Model) -> Defense:
 
 
 def _trained(purifier: Model, params: Params, data: Dataset, epochs: int | None) -> Model:
-    training, images = params.study2.purifiers[purifier.kind].train, data.train.resized(purifier.image_shape).images
+    training, images = params.defenses[purifier.kind].train, data.train.resized(purifier.image_shape).images
     assert training is not None
     fit(purifier, images, images, epochs=epochs or training.epochs, batch_size=training.batch_size, lr=training.lr)
     return purifier
+
+
+def _signs(model: Model, clean: Split, labels: str) -> Tensor:
+    return gradient_signs(model, clean.images, attackers_labels(model, clean, labels))
 
 
 def _sweep(model: Predictor, clean: Split, signs: Tensor, budgets: Sequence[Budget]) -> list[Outcome]:
@@ -141,8 +150,8 @@ def _load(run: Path, dataset: str, name: str) -> Model:
 
 
 def main(run: Path) -> None:
-    params, rows = load_params(run / paths.PARAMS), []
-    for dataset in params.datasets:
+    rows = []
+    for dataset, params in load_params(run / paths.PARAMS).items():
         data = load_dataset(run / paths.dataset(dataset))
         for experiment in (retrain, cae, qae, qae_plus):
             for variant, value in experiment(params, data, partial(_load, run, dataset)):

@@ -5,11 +5,9 @@ from pathlib import Path
 import pandas as pd
 from jinja2 import StrictUndefined, Template
 
-from aeshield.params import load_params
 from aeshield.report.headline import headline
-from aeshield.report.tables import COUNTS, mean_retained, percentages, with_intervals
+from aeshield.report.tables import COUNTS, as_one_study, by_study, mean_retained, percentages, with_intervals
 from reproduction import claims, comparison
-from stages.common import paths
 
 HERE = Path(__file__).parent
 RESULTS = HERE.parent / "docs/results"
@@ -36,7 +34,7 @@ def render() -> str:
         "outcomes": _outcomes(comparison.outcomes(rates)),
         "confidence": _confidence(confidence),
         "informed": _informed(rates),
-        "seeds": _seeds(percentages(pd.read_csv(RESULTS / "seeds.csv"))),
+        "seeds": _seeds(pd.read_csv(RESULTS / "seeds.csv")),
     }
     for dataset, table in by_eps.groupby("dataset"):
         tables[f"scores_{dataset}"] = _spread_out(table, ["classifier", "attack", "eps"], "defense")
@@ -83,11 +81,11 @@ def _by_eps(table: pd.DataFrame, rows: list[str]) -> pd.DataFrame:
     return wide.rename(columns="ε = {:g}".format).reset_index()
 
 
-def _seeds(rates: pd.DataFrame) -> pd.DataFrame:
-    settings = load_params(HERE.parent / paths.PARAMS).report
-    accuracies = headline(rates, settings).rename(columns={"accuracy": "mean"})
+def _seeds(results: pd.DataFrame) -> pd.DataFrame:
+    rates = by_study({"results": results, "curves": as_one_study(results)})
+    accuracies = headline(rates).rename(columns={"accuracy": "mean"})
     accuracies["figure"] = accuracies.attacker.replace("none", "clean")
-    retained = mean_retained(rates).rename(columns={"mean_retained": "mean"}).assign(classifier="mlp")
+    retained = mean_retained(rates[rates.classifier == "mlp"]).rename(columns={"mean_retained": "mean"})
     table = pd.concat([accuracies, retained.assign(figure="retained, " + retained.threat)])
     table["cell"] = [f"{mean:.1f} ± {sd:.1f}" for mean, sd in zip(table["mean"], table.sd, strict=True)]
     rows = ["dataset", "classifier", "defense"]

@@ -10,7 +10,7 @@ from aeshield import MLP, Adversary, Hidden, calibrate, evaluate, fit
 from aeshield.defenses.conv_encoder import ConvEncoder
 from aeshield.defenses.subspace import Subspace
 from aeshield.evaluation import score
-from aeshield.studies.game import equilibrium
+from aeshield.pipeline.work.game import equilibrium
 from aeshield.training.jitter import jittered
 from aeshield.training.progress import Progress
 

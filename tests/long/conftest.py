@@ -6,7 +6,7 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
-from aeshield.params import overlay, read_yaml
+from aeshield.pipeline.params.trees import overlay, read_yaml
 from tests.project.projects import ROOT, Project, isolating_variables
 
 

@@ -1,7 +1,7 @@
 """Unrun copies of a real project, and what two runs of one must agree on."""
 
-from aeshield.cli.project.presets import copy_project
-from aeshield.cli.project.repository import init_dvc
+from aeshield.pipeline.project.presets import copy_project
+from aeshield.pipeline.project.repository import init_dvc
 from tests.project.projects import Project
 
 
@@ -15,10 +15,8 @@ def unrun_copy(root, folder, *changes):
 
 
 def results(project):
-    """Give the lock without the files that hold times, and the bytes of the metrics and plots."""
+    """Give the lock, and the bytes of the metrics and plots."""
     lock = project.locked()
-    for stage in lock.values():
-        stage["outs"] = [out for out in stage["outs"] if not out["path"].startswith("data/history")]
     files = [file for folder in ("metrics", "plots") for file in (project / folder).rglob("*") if file.is_file()]
     assert files
     return lock | {str(file.relative_to(project.folder)): file.read_bytes() for file in files}

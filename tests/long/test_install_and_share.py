@@ -1,5 +1,4 @@
 import json
-import os
 import re
 
 import pytest
@@ -8,11 +7,11 @@ from tests.project.projects import Project
 
 pytestmark = pytest.mark.long
 
-COLUMNS = "Experiment|.*qae_plus.blind$|study2.reject.delta"
+COLUMNS = "Experiment|.*qae_plus.blind$|defenses.qae_plus.delta"
 
 
 def ran(output):
-    return {name for name in re.findall(r"Running stage '(.*)'", output) if not name.startswith(".aeshield/")}
+    return set(re.findall(r"Running stage '(.*)'", output)) - {"survey", "plan"}
 
 
 @pytest.fixture(scope="module")
@@ -44,46 +43,32 @@ def test_a_colleague_gets_every_model_with_no_training(study, clone):
     assert not clone.run("git", "diff")
 
 
-def test_experiments_run_on_their_own_copies_of_the_code(clone, home):
+def test_experiments_run_apart_and_compare(clone, home):
     # DVC writes the cache's path into each copy's settings as ASCII; see docs/pipeline.md.
     (home / "cache").symlink_to(clone / ".dvc/cache")
     clone.run("dvc", "cache", "dir", "--local", home / "cache")
     before = (clone / "metrics/summary.json").read_bytes()
-    clone.run("dvc", "exp", "run", "--temp", "--name", "temp", "--set-param", "study2.reject.delta=-0.2")
+    clone.run("dvc", "exp", "run", "--temp", "--name", "temp", "--set-param", "defenses.qae_plus.delta=-0.2")
     clone.run("dvc", "exp", "run", "--queue", "--name", "queued", "--set-param", "report.eps=0.3")
-    clone.edit("src/aeshield/__init__.py", "import lazy_loader", "raise SystemExit('not the copy')")
-    try:
-        clone.run("dvc", "exp", "run", "--run-all")
-    finally:
-        clone.run("git", "checkout", "src")
+    clone.run("dvc", "exp", "run", "--run-all")
     assert (clone / "metrics/summary.json").read_bytes() == before
     for name in ("temp", "queued"):
         assert json.loads(clone.run("dvc", "metrics", "diff", "main", name, "--json"))["metrics/summary.json"]
     table = clone.run("dvc", "exp", "show", "--drop", ".*", "--keep", COLUMNS, "--md")
     header, _, *rows = table.strip().splitlines()
     assert len(rows) == 4
-    assert "study2.reject.delta" in header
+    assert "defenses.qae_plus.delta" in header
     assert max(map(len, rows)) < 160
 
 
-def test_stages_find_the_environment_that_is_not_activated(study, programs):
-    (bare := study.folder.parent / "bare").mkdir()
-    (bare / "python").symlink_to((programs / "python").resolve())
-    shell = Project(study.folder, **study.env | {"PATH": f"{bare}{os.pathsep}{os.defpath}"})
-    assert ran(shell.run(programs / "dvc", "repro", "--force", "--single-item", "check")) == {"check"}
-
-
-def test_an_upgrade_from_a_git_url_reruns_what_it_changed(clone, source, active, home):
+def test_an_upgrade_from_a_git_url_reruns_what_it_changed(clone, source, home):
     clone.run("dvc", "repro")
-    with (source / "stages/report.py").open("a") as script:
-        script.write("# a later release\n")
+    with (source / "src/aeshield/report/figures.py").open("a") as module:
+        module.write("LATER = True\n")
     source.commit()
     clone.run("pip", "install", "--no-deps", "--force-reinstall", f"git+{source.folder.as_uri()}")
     try:
-        assert clone.stale() == {".aeshield/dvc.yaml:upgrade"}
         assert ran(clone.run("dvc", "repro")) == {"report"}
         assert not clone.stale()
-        Project(home, **active).run("aeshield", "init", "second")
-        assert (home / "second/stages/report.py").read_bytes() == (source / "stages/report.py").read_bytes()
     finally:
         clone.run("pip", "install", "--no-deps", "--force-reinstall", *home.glob("aeshield-*.whl"))

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from aeshield.params import read_yaml
+from aeshield.pipeline.params.trees import read_yaml
 from tests.long.copies import assert_same_results, unrun_copy
 from tests.project.projects import ROOT, DaskCluster, Project
 

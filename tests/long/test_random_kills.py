@@ -73,8 +73,10 @@ def run_through_kills(project, killer, n_stages):
                     moments.pop(0)
         output = reading.result()
         started = {name for names in re.findall(r"started +(\S+)|Running stage '(.*)'", output) for name in names}
-        # DVC's run cache does not cover downloads, which only check their files again.
-        assert not {name for name in started & finished if not name.startswith("download")}, output
+        # DVC's run cache covers neither the stages that always run nor those that keep their outputs.
+        assert not {
+            name for name in started & finished if not name.startswith(("download", "survey", "plan", "publish"))
+        }, output
         finished |= recorded(project)
         if run.returncode == 0:
             return

@@ -14,8 +14,8 @@ import psutil
 from dvc.repo import Repo
 
 from aeshield.cli import main
-from aeshield.cli.project.repository import init_dvc
-from aeshield.params import read_yaml
+from aeshield.pipeline.params.trees import read_yaml
+from aeshield.pipeline.project.repository import init_dvc
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -93,7 +93,7 @@ class Project:
 
     def stale(self):
         with chdir(self.folder), Repo() as repo:
-            return set(repo.status())
+            return set(repo.status()) - {"survey", "plan"}  # which run every time
 
     def locked(self):
         return read_yaml(self / "dvc.lock")["stages"] if (self / "dvc.lock").exists() else {}

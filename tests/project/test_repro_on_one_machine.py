@@ -102,6 +102,19 @@ def test_a_preset_runs_apart_with_the_projects_cache_and_data(toy):
     assert (copy / "runs/short/first.txt").read_text() == "top\n"
 
 
+def test_a_preset_deletes_no_file_that_it_did_not_write(toy):
+    for file in ("presets/same.yaml", ".dvcignore", "runs/same/src/mine.py", "stages/gone.py"):
+        (toy / file).parent.mkdir(parents=True, exist_ok=True)
+        (toy / file).write_text("/runs\n" * (file == ".dvcignore"))
+    assert "runs/same is in the way" in toy.aeshield("repro", "--preset", "same", fails=True)
+    mine = (toy / "runs/same").rename(toy / "runs/moved") / "src"
+    toy.aeshield("repro", "first", "--preset", "same")
+    mine.rename(toy / "runs/same/src")
+    (toy / "stages/gone.py").unlink()
+    toy.aeshield("repro", "first", "--preset", "same")
+    assert [file.name for file in (toy / "runs/same").rglob("*.py")] == ["mine.py"]
+
+
 def test_a_preset_refuses_a_path_that_means_another_file_in_its_copy(toy):
     toy.edit("dvc.yaml", "deps: [step.sh, input.txt]", "deps: [step.sh, ../input.txt]")
     (toy / "presets").mkdir()

@@ -80,6 +80,7 @@ def project(tmp_path_factory):
         (folder / part).mkdir(parents=True)
     for path in REPO.glob("metrics/*.csv"):
         (folder / "ready/metrics" / path.name).write_text(path.read_text().partition("\n")[0] + "\n")
+    (folder / "ready/metrics/curves.csv").unlink(missing_ok=True)  # as in a project of the first form
     results = pd.read_csv(REPO / "metrics/results.csv").query("dataset == 'mnist' and classifier == 'mlp'")
     results = results.query("defense in ['none', 'dae_hidden'] and attack in ['fgsm', 'strong'] and seed == 0")
     own = [
@@ -166,7 +167,7 @@ def test_every_table_and_figure_is_exported(project_report):
         f"{name}.{kind}" for name in ("standings", "results", "warnings") for kind in ("csv", "md", "tex")
     } <= tables
     figures = {path.stem: path.read_bytes()[:4] for path in project_report.glob("figures/*")}
-    assert {"headline", "study1_informed", "game", "noise", "examples_mlp"} <= figures.keys()
+    assert {"headline", "results_informed", "game", "noise", "examples_mlp"} <= figures.keys()
     assert set(figures.values()) == {b"%PDF"}
 
 

@@ -54,7 +54,7 @@ def evaluate(
         str,
         Option(
             metavar="NAME",
-            help="strong (the whole suite), fgsm, pgd, momentum_pgd, apgd, square, rays, hop_skip_jump, "
+            help="strong (the whole suite), fgsm, pgd, momentum_pgd, apgd, annealing, square, rays, hop_skip_jump, "
             "carlini_wagner, random_noise, or your own module:name.",
         ),
     ] = "strong",

@@ -5,14 +5,16 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import chdir
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from aeshield.cli.git import ask_git, describe_commit, last_commit
-from aeshield.cli.project.files import md5_of
-from aeshield.params import read_yaml
+from aeshield.pipeline.files import md5_of
+from aeshield.pipeline.params.trees import read_yaml
+from aeshield.pipeline.tickets import edited_code
 from aeshield.report.document import Origin
 from aeshield.report.page import flatten
 from aeshield.report.privacy import anonymous
@@ -71,7 +73,9 @@ def _changes(project: Path, stages: Stages, today: Mapping[str, Any]) -> list[st
     sections = tuple({f"{key}." for section in _sections(stages) for key in section})
     keys = {key for key, value in recorded if key not in today or today[key] != value}
     keys |= {key for key in today.keys() - dict(recorded) if key.startswith(sections)}
-    files = _changed_files(project, stages) - {"params.yaml"}
+    with chdir(project):
+        code = edited_code()
+    files = (_changed_files(project, stages) | code) - {"params.yaml"}
     shown = {path for path in files if path.startswith(_SHOWN) or f"{path}/" in _SHOWN}
     findings = {
         "params.yaml has changed since these figures were made, and the parameters below are the old ones": keys,
@@ -82,7 +86,7 @@ def _changes(project: Path, stages: Stages, today: Mapping[str, Any]) -> list[st
 
 
 def _changed_files(project: Path, stages: Stages) -> set[str]:
-    """Sources and metrics are read. Other outputs, which are large or not here, are taken at the lock's word."""
+    """Sources, tickets and metrics are read. Other outputs, which are large or absent, are taken at the lock's word."""
     made = {out["path"]: out.get("md5") for stage in stages.values() for out in stage.get("outs", [])}
     known = {project / path: md5 for path, md5 in made.items() if not f"{path}/".startswith(_SHOWN)}
     ignore_file = project / ".dvcignore"
@@ -92,23 +96,22 @@ def _changed_files(project: Path, stages: Stages) -> set[str]:
     def differs(path: str, md5: str) -> bool:
         if project / path in known:
             return known[project / path] != md5
-        related = [out for out in made if out.startswith(f"{path}/") or path.startswith(f"{out}/")]
-        if not all((project / out).exists() for out in related):
+        if any(out.startswith(f"{path}/") for out in made):
             return False
-        return not (project / path).exists() or _md5(project / path, known, ignored) != md5
+        if not (project / path).exists():
+            return all((project / out).exists() for out in made if path.startswith(f"{out}/"))
+        return _md5(project / path, ignored) != md5
 
     entries = [entry for stage in stages.values() for kind in ("deps", "outs") for entry in stage.get(kind, [])]
     return {entry["path"] for entry in entries if "md5" in entry and differs(entry["path"], entry["md5"])}
 
 
-def _md5(path: Path, known: Mapping[Path, str], ignored: list[str]) -> str:
+def _md5(path: Path, ignored: list[str]) -> str:
     """Hash a file or a folder as DVC 3 does."""
-    if path in known:
-        return known[path]
     if path.is_file():
         return md5_of(path)
     listing = [
-        {"md5": _md5(path / name, known, ignored), "relpath": name}
+        {"md5": md5_of(path / name), "relpath": name}
         for name in sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
         if not any(fnmatch(part, rule.rstrip("/")) for part in name.split("/") for rule in ignored)
     ]

@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from aeshield.cli.provenance import trace
 from aeshield.cli.terminal import progress
-from aeshield.params import Report, describe_faults
 from aeshield.report.document import Document, of_evaluations, of_pipeline
 from aeshield.report.evaluations import read_evaluation
 from aeshield.report.page import write_report
@@ -33,15 +30,8 @@ def _read_project(project: Path, eps: float | None) -> Document:
             f"There is no {project / 'metrics/results.csv'}. Run the pipeline there first, "
             "or name files that aeshield evaluate wrote."
         )
-    origin = trace(project)
-    section = {key.removeprefix("report."): v for key, v in origin.parameters.items() if key.startswith("report.")}
-    try:
-        settings = Report.model_validate(section)
-    except ValidationError as error:
-        faults = describe_faults(error, under="report")
-        raise ValueError(f"The parameters behind {project / 'metrics'} do not say what to compare: {faults}") from None
     pictures = {path.stem: path for path in sorted(project.glob("plots/*.png"))}
-    return of_pipeline(read_tables(project / "metrics"), pictures, settings, origin, eps)
+    return of_pipeline(read_tables(project / "metrics"), pictures, trace(project), eps)
 
 
 def _read_evaluations(files: Sequence[Path], eps: float | None) -> Document:

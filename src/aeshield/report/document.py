@@ -8,14 +8,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from aeshield.params import Report
 from aeshield.report.charts import Chart
 from aeshield.report.evaluations import Evaluation, Example
 from aeshield.report.figures import draw_chart
 from aeshield.report.files import draw_figures
-from aeshield.report.headline import by_attacker
+from aeshield.report.headline import study_cells, study_tables
 from aeshield.report.standings import NORMS, THREATS, Standing, standings
-from aeshield.report.tables import COUNTS, CURVE, KEY, percentages, system_names, with_intervals
+from aeshield.report.tables import COUNTS, CURVE, KEY, by_study, percentages, system_names, with_intervals
 from aeshield.report.text import printable
 
 
@@ -40,21 +39,31 @@ class Document:
     origins: list[Origin]
     pictures: dict[str, Path] = field(default_factory=dict)
     examples: dict[str, list[Example]] = field(default_factory=dict)
+    studies: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
 def of_pipeline(
-    tables: dict[str, pd.DataFrame], pictures: dict[str, Path], settings: Report, origin: Origin, eps: float | None
+    tables: dict[str, pd.DataFrame], pictures: dict[str, Path], origin: Origin, eps: float | None
 ) -> Document:
-    """Compare the attackers of the headline, and the substitute's. Redraw what the tables allow."""
-    rates = percentages(tables["results"])
-    _require_eps(rates, eps)
-    settings = settings.model_copy(update={"eps": eps or settings.eps})
-    substitute = rates[(rates.threat == "black_box") & (rates.attack == settings.study1_attack)]
-    compared = pd.concat([by_attacker(rates, settings), substitute], ignore_index=True)
-    figures = dict(draw_figures(tables, settings))
-    others = {name: path for name, path in pictures.items() if name not in figures}
-    filled = {name: table for name, table in tables.items() if len(table) or name == "warnings"}
-    return Document(standings(compared, tables["warnings"], settings.eps), filled, figures, [origin], others)
+    """Compare each study's first attack of each sort, at `eps` if it has that. Redraw what the tables allow."""
+    _require_eps(tables["results"], eps)
+    curves = tables["curves"]
+    has_eps = curves.merge(
+        tables["results"][tables["results"].eps == eps][CURVE].drop_duplicates(), "left", indicator=True
+    )
+    tables = tables | {"curves": curves.assign(at=curves["at"].mask(has_eps["_merge"] == "both", eps))}
+    rates = by_study(tables)
+    compared = rates[rates.headline & ((rates.attacker != "transfer") | (rates.threat == "black_box"))]
+    usual = eps or next(iter(curves["at"][curves["at"] > 0].mode()), None)
+    figures = dict(draw_figures(tables))
+    return Document(
+        standings(compared.drop_duplicates(KEY).reset_index(drop=True), tables["warnings"], usual),
+        {name: table for name, table in tables.items() if (len(table) and name != "curves") or name == "warnings"},
+        figures,
+        [origin],
+        pictures={name: path for name, path in pictures.items() if name not in figures},
+        studies=study_tables(study_cells(rates)),
+    )
 
 
 def of_evaluations(evaluations: Mapping[str, Evaluation], eps: float | None) -> Document:

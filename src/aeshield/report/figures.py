@@ -69,7 +69,8 @@ def draw_headline(headline: pd.DataFrame) -> Figure:
     datasets = headline.groupby("dataset", sort=False)
     names = system_names(headline)
     systems = list(names.unique())
-    title = f"How each defense holds at {EPS} = {headline.eps.max():g}, with 95% intervals"
+    budgets = " or ".join(f"{eps:g}" for eps in headline.eps[headline.eps > 0].unique()) or 0
+    title = f"How each defense holds at {EPS} = {budgets}, with 95% intervals"
     title += ".\nA shaded bar is one standard deviation over the seeds" if headline.sd.notna().any() else ""
     figure, axes = panels(1, len(datasets), title, size=(4.6, 0.3 * len(systems) + 0.4), sharey=True)
     for panel, (dataset, table) in zip(axes[0], datasets, strict=True):
@@ -89,30 +90,46 @@ def draw_headline(headline: pd.DataFrame) -> Figure:
 @names_as_text
 def draw_outcomes(rates: pd.DataFrame) -> Figure:
     """Stack the four counts of rows that have an `attacker`."""
-    systems = rates.groupby(["dataset", "classifier"], sort=False)
-    figure, axes = panels(len(systems), 2, "What becomes of each image under qae_plus", size=(4.4, 2.5), sharey=True)
-    for row, ((dataset, classifier), table) in zip(axes, systems, strict=True):
-        for panel, ((attacker, attack), rows) in zip(row, table.groupby(["attacker", "attack"]), strict=True):
+    systems, attackers = rates.groupby(["dataset", system_names(rates)], sort=False), sorted(rates.attacker.unique())
+    title = "What becomes of each image where a defense rejects"
+    figure, axes = panels(len(systems), len(attackers), title, size=(4.4, 2.5), sharey=True)
+    for row, ((dataset, system), table) in zip(axes, systems, strict=True):
+        for panel, attacker in zip(row, attackers, strict=True):
+            if (rows := table[table.attacker == attacker]).empty:
+                panel.set_axis_off()
+                continue
             counts = rows.groupby("eps")[COUNTS].sum()
             shares = 100 * counts.div(counts.sum(axis=1), axis=0).rename(index="{:g}".format)
             shares.plot.bar(ax=panel, stacked=True, color=_OUTCOME_COLOURS, legend=False, rot=0, width=0.8)
             panel.set(xlabel=EPS, ylabel="images (%)")
-            panel.set_title(f"{dataset} · {classifier} · {attack}\n{_ATTACKERS[attacker][0]}", fontsize=10)
+            panel.set_title(f"{dataset} · {system} · {rows.attack.iloc[0]}\n{_ATTACKERS[attacker][0]}", fontsize=10)
     labels = [count.replace("_", " and ") for count in COUNTS]
-    figure.legend(axes[0, 0].containers, labels, loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(
+        next(panel.containers for panel in axes.flat if panel.containers),
+        labels,
+        loc="outside lower center",
+        ncols=4,
+        frameon=False,
+    )
     return figure
 
 
 @names_as_text
 def draw_transfer(transfer: pd.DataFrame) -> Figure:
-    means = over_seeds(transfer, ["dataset", "eps", "source", "classifier"], "success_rate")
+    budgets = transfer.eps.unique()
+    shown = transfer[transfer.eps.isin(budgets[np.linspace(0, len(budgets) - 1, 3).round().astype(int)])]
+    means = over_seeds(shown, ["dataset", "eps", "source", "classifier"], "success_rate")
     sizes = transfer.groupby("classifier", sort=False).parameters.first()
     title = "Transfer: right answers (%) that the source's examples spoil in the target"
-    figure, axes = panels(means.dataset.nunique(), means.eps.nunique(), title, size=(3.3, 2.8), sharey=True)
+    figure, axes = panels(
+        means.dataset.nunique(), means.eps.nunique(), title, size=(max(3.3, len(sizes)), 2.8), sharey=True
+    )
     for panel, ((dataset, eps), table) in zip(axes.flat, means.groupby(["dataset", "eps"], sort=False), strict=True):
-        grid = table.pivot(index="source", columns="classifier", values="mean").loc[sizes.index, sizes.index]
+        grid = table.pivot(index="source", columns="classifier", values="mean").loc[
+            transfer.source.unique(), sizes.index
+        ]
         _draw_grid(panel, grid, "Reds")
-        panel.set_xticks(range(len(grid)), [f"{name}\n{size:,}" for name, size in sizes.items()])
+        panel.set_xticks(range(len(sizes)), [f"{name}\n{size:,}" for name, size in sizes.items()])
         panel.set_yticks(range(len(grid)), grid.index)
         panel.set(title=f"{dataset}, ε = {eps:g}", xlabel="target, and its parameters")
     for panel in axes[:, 0]:

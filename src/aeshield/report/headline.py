@@ -1,56 +1,82 @@
-"""The few figures that say how each defense holds: against the blind attacker, and against the informed one."""
+"""The few figures that say how each defense holds: a table for each study, and what `dvc metrics` shows."""
 
 from typing import Any
 
 import pandas as pd
 
-from aeshield.params import STUDY1_TARGET, Report
 from aeshield.report.tables import mean_retained, paper_scores, with_intervals
 
 SYSTEM = ["dataset", "classifier", "defense"]
 
 
-def by_attacker(rates: pd.DataFrame, settings: Report) -> pd.DataFrame:
-    """Keep the rows that the headline compares, and name their `attacker`: blind or informed."""
-    shown = rates.study.map({0: "none", 1: settings.study1_attack, 2: settings.study2_attack})
-    blind = rates[(rates.threat == "semi_white") & (rates.attack == shown)]
-    informed = rates[(rates.attack == "strong") & (rates.norm == "linf")]
-    return pd.concat([blind.assign(attacker="blind"), informed.assign(attacker="informed")])
+def study_cells(rates: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each study, system and attack, in percent, from the rows of `by_study`.
 
-
-def headline(rates: pd.DataFrame, settings: Report) -> pd.DataFrame:
-    """Return one row a defense and attacker (none, blind or informed), in percent, at the report's eps."""
-    rows = by_attacker(rates, settings)
-    clean = rows[(rows.attacker == "blind") & (rows.eps == 0)].assign(attacker="none", attack="none")
-    rows, by = pd.concat([clean, rows[rows.eps == settings.eps]]), [*SYSTEM, "attacker", "attack", "eps"]
+    With no attack, the largest sample counts. Of several sources of a transfer, the most harmful does.
+    """
+    clean = rates[rates.eps == 0].assign(attacker="none", attack="none", norm="linf", source="", headline=True)
+    clean = clean[clean.total == clean.groupby(["study", *SYSTEM]).total.transform("max")]
+    is_own = (rates.attacker == "transfer") & (rates.threat == "semi_white")
+    attacked = rates[(rates.eps == rates["at"]) & (rates.eps > 0) & ~is_own]
+    rows = pd.concat([clean.drop_duplicates(["study", *SYSTEM, "seed"]), attacked])
+    cell = ["study", *SYSTEM, "attacker", "attack", "norm", "eps"]
+    by = [*cell, "source", "headline", "summary"]
     table = with_intervals(rows, by, "accuracy").rename(columns={"mean": "accuracy"})
     table = table.join(rows.groupby(by)[["fooled", "rejected"]].mean(), on=by)
-    return table.iloc[table.groupby(SYSTEM, sort=False).ngroup().argsort(kind="stable")]
+    table = table.sort_values("accuracy", kind="stable").drop_duplicates(cell).sort_index()
+    return table.iloc[table.groupby(["study", *SYSTEM], sort=False).ngroup().argsort(kind="stable")]
 
 
-def summary(rates: pd.DataFrame, settings: Report) -> dict[str, Any]:
+def study_tables(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Return each study's table for a paper: classifier × defense under each attacker, as mean ± sd over the seeds."""
+    norms = cells.norm.map({"linf": "", "l2": " in L2"})
+    attack = cells.attacker + ": " + cells.attack + ", ε = " + cells.eps.map("{:g}".format) + norms
+    figure = cells.accuracy.map("{:.1f}".format) + cells.sd.map(" ± {:.1f}".format).where(cells.sd.notna(), "")
+    cells = cells.assign(column=attack.where(cells.attacker != "none", "clean"), figure=figure)
+    return {
+        str(study): rows.pivot_table("figure", SYSTEM, "column", aggfunc="first", sort=False)
+        .reindex(pd.MultiIndex.from_frame(rows[SYSTEM].drop_duplicates()))
+        .rename_axis(columns=None)
+        .reset_index()
+        for study, rows in cells.groupby("study", sort=False)
+    }
+
+
+def headline(rates: pd.DataFrame) -> pd.DataFrame:
+    """Return one row a system and attacker (none, blind or informed). Where studies share one, the first counts."""
+    cells = study_cells(rates[rates.headline & (rates.attacker != "transfer")]).drop_duplicates([*SYSTEM, "attacker"])
+    order = cells.groupby("dataset", sort=False).ngroup().argsort(kind="stable")
+    columns = ["attacker", "attack", "eps", "total", "accuracy", "sd", "low", "high", "fooled", "rejected"]
+    return cells.iloc[order][[*SYSTEM, *columns]]
+
+
+def summary(rates: pd.DataFrame) -> dict[str, Any]:
     """Return what `dvc metrics` shows, as {dataset: {classifier: {defense: {figure: percent}}}}."""
     tree: dict[str, Any] = {}
 
-    def put(row: Any, classifier: str, **figures: float) -> None:
+    def put(row: Any, **figures: float) -> None:
         """A figure that is undefined, as the `sd` of one seed is, is left out."""
-        leaf = tree.setdefault(row.dataset, {}).setdefault(classifier, {}).setdefault(row.defense, {})
+        leaf = tree.setdefault(row.dataset, {}).setdefault(row.classifier, {}).setdefault(row.defense, {})
         leaf.update({name: round(value, 2) for name, value in figures.items() if pd.notna(value)})
 
-    rejected = rates[(rates.rejected > 0) | (rates.defense == "qae_plus")]
-    rejecting = set(zip(rejected.classifier, rejected.defense, strict=True))
-    for row in headline(rates[rates.defense.isin(settings.defenses) | (rates.study == 0)], settings).itertuples():
+    shown = rates[rates.summary & rates.headline]
+    rejecting = set(shown[shown.rejected > 0][["classifier", "defense"]].itertuples(index=False, name=None))
+    for row in headline(shown).itertuples():
         rejects = (row.classifier, row.defense) in rejecting
         name = "clean" if row.attacker == "none" else row.attacker
-        put(row, row.classifier, **{name: row.accuracy, f"{name}_sd": row.sd})
+        put(row, **{name: row.accuracy, f"{name}_sd": row.sd})
         if row.attacker != "none":
-            put(row, row.classifier, **{f"{name}_ci95": max(row.high - row.accuracy, row.accuracy - row.low)})
+            put(row, **{f"{name}_ci95": max(row.high - row.accuracy, row.accuracy - row.low)})
         if rejects and row.attacker == "none":
-            put(row, row.classifier, clean_coverage=100 - row.rejected)
+            put(row, clean_coverage=100 - row.rejected)
         if rejects and row.attacker == "informed":
-            put(row, row.classifier, informed_fooled=row.fooled, informed_rejected=row.rejected)
-    for row in mean_retained(rates[rates.attack == settings.study1_attack]).itertuples():
-        put(row, STUDY1_TARGET, **{f"retained_{row.threat}": row.mean_retained, f"retained_{row.threat}_sd": row.sd})
-    for row in paper_scores(rates[(rates.attack == "mixed") & (rates.defense == "qae_plus")]).itertuples():
-        put(row, row.classifier, mixed_accuracy=row.accuracy, mixed_score=row.score)
+            put(row, informed_fooled=row.fooled, informed_rejected=row.rejected)
+    cells = study_cells(shown[~shown.shows_retained])
+    for row in cells[cells.attacker == "transfer"].drop_duplicates(SYSTEM).itertuples():
+        put(row, transfer=row.accuracy, transfer_sd=row.sd)
+    for row in mean_retained(rates[rates.shows_retained & rates.headline]).itertuples():
+        put(row, **{f"retained_{row.threat}": row.mean_retained, f"retained_{row.threat}_sd": row.sd})
+    for row in paper_scores(shown[shown.attacker == "mixed"]).itertuples():
+        if (row.classifier, row.defense) in rejecting:
+            put(row, mixed_accuracy=row.accuracy, mixed_score=row.score)
     return tree

@@ -1,6 +1,7 @@
 """Write a report: one self-contained HTML page, and beside it every table and figure for use in a paper."""
 
 import base64
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,8 @@ def write_report(document: Document, folder: Path, *, title: str, track: Tracker
     tables = document.tables | {"warnings": warnings}
     if document.standings:
         tables["standings"] = pd.concat(standing.for_print() for standing in document.standings)
-    for name, table in tables.items():
+    _remove_last_report(folder)
+    for name, table in (tables | {f"study_{name}": table for name, table in document.studies.items()}).items():
         exports.write_table(name, table, folder / "tables")
     images = {}
     for name, figure in track([*document.figures.items(), *document.pictures.items()]):
@@ -35,6 +37,17 @@ def write_report(document: Document, folder: Path, *, title: str, track: Tracker
     contents = dict(title=title, document=document, tables=tables, images=images, warnings=_by_curve(warnings))
     page.write_text(_environment().get_template("report.html").render(contents), encoding="utf-8", newline="\n")
     return page
+
+
+def _remove_last_report(folder: Path) -> None:
+    """Remove the tables and figures that the page in this folder names, and nothing else."""
+    page = folder / "report.html"
+    text = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
+    if '<p class="kicker">aeshield report</p>' in text:
+        tables = [*re.findall(r"<(?:summary>|h3 id=\")(\w+)[ \"]", text), "warnings", "standings"]
+        files = [f"tables/{name}.{suffix}" for name in tables for suffix in ("csv", "md", "tex")]
+        for name in [*files, *re.findall(r"<figcaption>(figures/\w+\.pdf)<", text)]:
+            (folder / name).unlink(missing_ok=True)
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

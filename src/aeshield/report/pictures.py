@@ -23,9 +23,7 @@ def draw_examples(examples: pd.DataFrame, title: str) -> Figure:
             limit = np.abs(images).max().clip(1e-6)
             panel.imshow(np.hstack(list(0.5 + images / limit / 2)), cmap="RdBu_r", vmin=0, vmax=1)
         else:
-            # The QAE's output has unit length, and so no brightness of its own.
-            scale = images.max(axis=(1, 2, 3), keepdims=True).clip(1e-6) if row.view.startswith("qae") else 1
-            panel.imshow(np.hstack(list(images / scale)).clip(0, 1), cmap="gray", vmin=0, vmax=1)
+            panel.imshow(np.hstack(list(images)).clip(0, 1), cmap="gray", vmin=0, vmax=1)
     for panel, label in zip(axes[:, 0], labels, strict=True):
         panel.set_ylabel(label, rotation=0, ha="right", va="center")
     for panel, dataset in zip(axes[0], datasets, strict=True):

@@ -74,7 +74,7 @@ class Standing:
 
 def standings(rates: pd.DataFrame, warnings: pd.DataFrame, eps: float | None) -> list[Standing]:
     """Compare the systems of each dataset and norm at `eps` or, where nothing has it, at a budget that most share."""
-    rates = rates[rates.eps.notna() & (rates.attack != "transfer")]
+    rates = rates[rates.eps.notna()]
     key = [column for column in warnings.columns if column != "warning"]
     rates = rates.assign(system=system_names(rates), warned=_rows(rates[key]).isin(_rows(warnings[key])))
     return [

@@ -2,21 +2,24 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from aeshield.core.intervals import wilson_interval
-from aeshield.params import STUDY1_TARGET
 from aeshield.report.text import printable
 
 KEY = ["dataset", "seed", "classifier", "defense", "threat", "source", "attack", "norm", "eps"]
 COUNTS = ["correct_accepted", "correct_rejected", "wrong_accepted", "wrong_rejected"]
 CURVE = [column for column in KEY if column not in ("seed", "eps")]
 
-_NAMES = [*CURVE, "warning"]
+# A row of the table `curves` says that a study shows a curve, as whose attack, and at which eps it is compared.
+LAYOUT = ["study", "attacker", *CURVE, "at", "headline", "summary", "shows_retained", "shows_score"]
+
+_USUAL_EPS = 0.1
+_NAMES = [*CURVE, "warning", "study"]
 _RUN = ["dataset", "seed", "classifier"]
 _EQUILIBRIUM = ["defender_share", "attacker_share", "value"]
 _COLUMNS = {
@@ -25,22 +28,25 @@ _COLUMNS = {
     "confidence": [*KEY, "mean_fidelity", "mean_margin", "threshold"],
     "roc": [*KEY, "slack", "false_positive_rate", "true_positive_rate", "coverage", "risk", "area"],
     "certified": [*_RUN, "norm", "eps", "certified", "total"],
-    "transfer": [*_RUN, "parameters", "source", "norm", "eps", "right_before", "spoiled"],
+    "transfer": [*_RUN, "parameters", "source", "attack", "norm", "eps", "right_before", "spoiled"],
     "parameters": [*_RUN, "defense", "parameters", "post_selection"],
     "game": [*_RUN, "eps", "defender", "attacker", "right", "right_clean", "total", *_EQUILIBRIUM],
     "noise": [*_RUN, "defense", "setting", "level", "norm", "eps", *COUNTS],
-    "examples": [*_RUN, "view", "attack", "eps", "images"],
+    "examples": [*KEY, "view", "images"],
 }
 
 
-def join_records(files: Iterable[Path]) -> dict[str, pd.DataFrame]:
+def join_records(files: Iterable[Path], curves: Sequence[Mapping[str, Any]]) -> dict[str, pd.DataFrame]:
     """Return every table, with the rows of all these files."""
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for file in files:
         for table, part in json.loads(file.read_text()).items():
             rows[table] += part
     tables = {table: pd.DataFrame(rows[table], columns=columns) for table, columns in _COLUMNS.items()}
-    tables["transfer"]["success_rate"] = _percent(tables["transfer"].spoiled, tables["transfer"].right_before)
+    tables["curves"] = pd.DataFrame(curves, columns=LAYOUT).astype({"at": float})
+    sent = tables["curves"].query("attacker == 'transfer'")[["dataset", "classifier", "source", "attack", "norm"]]
+    transfer = tables["transfer"].merge(sent.drop_duplicates())
+    tables["transfer"] = transfer.assign(success_rate=_percent(transfer.spoiled, transfer.right_before))
     return tables
 
 
@@ -57,31 +63,43 @@ def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
         tables[path.stem] = table
     if missing := [column for column in _COLUMNS["results"] if column not in tables["results"]]:
         raise ValueError(f"{folder / 'results.csv'} has no column {missing[0]}.")
-    return tables
+    return tables if "curves" in tables else tables | {"curves": as_one_study(tables["results"])}
+
+
+def as_one_study(results: pd.DataFrame) -> pd.DataFrame:
+    """Lay results out that come with no table of curves."""
+    budgets = results.groupby(CURVE, sort=False).eps
+    curves = budgets.agg(lambda eps: _USUAL_EPS if _USUAL_EPS in set(eps) else eps.iloc[len(eps) // 2]).reset_index(
+        name="at"
+    )
+    attacker = curves.threat.map({"semi_white": "blind", "black_box": "transfer", "adaptive": "informed"})
+    attacker = attacker.mask(curves.attack.isin(["none", "mixed"]), curves.attack)
+    first = (curves.attack + curves.norm).groupby([curves.classifier, attacker]).transform("first")
+    flags = dict(headline=curves.attack + curves.norm == first, summary=True, shows_retained=False, shows_score=False)
+    return curves.assign(study="results", attacker=attacker, **flags)[LAYOUT]
+
+
+def by_study(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Return the `percentages` of the results, once for each study that shows them, in the studies' order."""
+    return tables["curves"].merge(percentages(tables["results"]), on=CURVE)
 
 
 def percentages(results: pd.DataFrame) -> pd.DataFrame:
-    """Add to each row of results its shares of the images, in percent, and its `study`: 1, 2, or 0 for neither."""
+    """Add to each row of results its shares of the images, in percent.
+
+    `retained` is its accuracy over that of the bare classifier with no attack.
+    """
     total = results[COUNTS].sum(axis=1)
-    alone = (results.attack == "none").groupby([results.classifier, results.defense]).transform("any").astype(bool)
-    study = (2 - (results.classifier == STUDY1_TARGET)).where(~alone, 0)
-    clean = results[(study == 1) & is_blind(results)].query("defense == 'none' and threat == 'semi_white' and eps == 0")
-    right_before = clean.groupby(_RUN).correct_accepted.first().rename("right_before")
-    right_before = results.join(right_before, on=_RUN).right_before.where(is_blind(results))
+    accuracy, by = _percent(results.correct_accepted, total), [*_RUN, "threat", "attack", "norm"]
+    bare = accuracy.where((results.defense == "none") & (results.eps == 0))
     return results.assign(
-        study=study,
         total=total,
-        accuracy=_percent(results.correct_accepted, total),
+        accuracy=accuracy,
         fooled=_percent(results.wrong_accepted, total),
         rejected=_percent(results.correct_rejected + results.wrong_rejected, total),
         score=_percent(results.correct_accepted + results.wrong_rejected, total),
-        retained=_percent(results.correct_accepted, right_before),
+        retained=_percent(accuracy, bare.groupby([results[column] for column in by]).transform("first")),
     )
-
-
-def is_blind(results: pd.DataFrame) -> pd.Series:
-    """Select the rows of the two studies' own protocols."""
-    return (results.threat != "adaptive") & ~results.attack.isin(["transfer", "none"])
 
 
 def system_names(rows: pd.DataFrame) -> pd.Series:
@@ -105,16 +123,16 @@ def with_intervals(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.Dat
 
 
 def mean_retained(rates: pd.DataFrame) -> pd.DataFrame:
-    """Return study 1's measure: the retained accuracy, averaged over every eps above 0."""
-    attacked = rates[rates.retained.notna() & (rates.eps > 0)]
-    by = ["dataset", "threat", "defense", "attack"]
+    """Return Sahay et al.'s measure of blind attacks: the retained accuracy, averaged over every eps above 0."""
+    attacked = rates[(rates.threat != "adaptive") & (rates.eps > 0)].drop_duplicates(KEY)
+    by = ["dataset", "classifier", "threat", "defense", "attack"]
     by_seed = attacked.groupby([*by, "seed"], sort=False).retained.mean().reset_index()
     return over_seeds(by_seed, by, "retained").rename(columns={"mean": "mean_retained"})
 
 
 def paper_scores(rates: pd.DataFrame) -> pd.DataFrame:
-    """Return study 2's measure, beside the four counts without which it misleads. All are means over the seeds."""
-    blind = rates[is_blind(rates) & (rates.study == 2)]
+    """Return Andrews et al.'s measure of blind attacks, beside the four counts without which it misleads."""
+    blind = rates[(rates.threat == "semi_white") & (rates.attack != "none")].drop_duplicates(KEY)
     by = ["dataset", "classifier", "defense", "attack", "eps"]
     means = {column: (column, "mean") for column in [*COUNTS, "accuracy", "score"]}
     spreads = {f"{column}_sd": (column, "std") for column in ("accuracy", "score")}

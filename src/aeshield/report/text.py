@@ -20,6 +20,7 @@ _LATEX = {
     "'": r"\textquotesingle{}",
     "ε": r"$\varepsilon$",
     "η": r"$\eta$",
+    "±": r"$\pm$",
     "∞": r"$\infty$",
 }
 

@@ -1,4 +1,4 @@
-"""On the tests' PYTHONPATH, this logs the files that each stage imported."""
+"""On the tests' PYTHONPATH, this logs the modules that each stage imported."""
 
 import atexit
 import json
@@ -9,7 +9,8 @@ from pathlib import Path
 
 @atexit.register
 def log_imports():
-    if len(sys.orig_argv) > 2 and sys.orig_argv[2].startswith("stages."):
-        files = [module.__file__ for name, module in sys.modules.items() if name.startswith(("aeshield.", "stages."))]
+    if len(sys.orig_argv) > 2 and sys.orig_argv[2] == "stages":
+        modules = [name for name, module in sys.modules.items() if not hasattr(module, "__path__")]
+        ours = [name for name in modules if name.startswith("aeshield.")]
         with Path(os.environ["IMPORT_LOG"]).open("a") as log:
-            print(json.dumps({"cmd": " ".join(["python", *sys.orig_argv[1:]]), "files": files}), file=log)
+            print(json.dumps({"words": sys.orig_argv[3:], "modules": ours}), file=log)

@@ -1,1 +1,1 @@
-"""Commands on a whole DVC project: start one, keep its code current, and run its stages side by side."""
+"""The commands on a project: `init` and `repro`."""

@@ -11,11 +11,11 @@ from typer import Argument, Option
 def init(
     folder: Annotated[Path, Argument(help="Where the project goes. What is already there stays.")],
     preset: Annotated[
-        str | None, Option(metavar="NAME", help="Start from a preset's parameters, such as smoke.")
+        str | None, Option(metavar="NAME", help="Start from a preset's parameters, such as grid.")
     ] = None,
 ) -> None:
-    """Write a git and DVC project in which `dvc repro` runs both studies, or bring one up to this aeshield."""
-    from aeshield.cli.project.start import start_project
+    """Write a git and DVC project in which `dvc repro` runs your studies, or bring one up to this aeshield."""
+    from aeshield.pipeline.project.start import start_project
 
     start_project(folder, preset=preset)
 
@@ -51,17 +51,16 @@ def repro(
     if not find_spec("distributed"):
         raise ValueError("`aeshield repro` needs Dask: run `pip install distributed`, or use `dvc repro`.")
 
-    from aeshield.cli.project.driver import Driver
-    from aeshield.cli.project.pipeline import Pipeline
-    from aeshield.cli.project.presets import prepare_preset
-    from aeshield.cli.project.repository import find_root, locked_repo
-    from aeshield.cli.project.shipping import find_store
-    from aeshield.cli.project.upgrade import is_study, upgrade
+    from aeshield.pipeline.params.reading import refuse_first_form
+    from aeshield.pipeline.params.trees import read_yaml
+    from aeshield.pipeline.project.driver import Driver
+    from aeshield.pipeline.project.pipeline import Pipeline
+    from aeshield.pipeline.project.presets import prepare_preset
+    from aeshield.pipeline.project.repository import find_root, locked_repo
+    from aeshield.pipeline.project.shipping import find_store
 
     root = find_root()
-    if is_study(root):
-        with locked_repo(root):
-            upgrade(root)
+    refuse_first_form(read_yaml(root / "params.yaml"))
     store = find_store(root, remote) if scheduler else None
     with locked_repo(prepare_preset(root, preset) if preset else root) as repo:
         pipeline = Pipeline(repo, targets or [])

@@ -1,0 +1,32 @@
+"""Score a defense against an attacker who knows it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aeshield.core.model import Model
+from aeshield.core.outcome import Outcome
+from aeshield.datasets.store import Split
+from aeshield.evaluation.driver import evaluate
+from aeshield.pipeline.work import attacking
+from aeshield.pipeline.work.bench import Bench
+from aeshield.pipeline.work.records import Records
+
+try_out = attacking.try_out
+
+_UNTRAINED = "With no attack, the model does no better than always giving the commonest class. Train it for longer."
+
+
+def attack_whole(bench: Bench, row: Mapping[str, Any], attack: Mapping[str, Any]) -> None:
+    model, records = bench.load("model"), Records(bench, **row)
+    sample = bench.sample(attack, model.image_shape)
+    clean, *attacked = outcomes_of(bench, model, sample, attack)
+    records.add_outcome(clean, *([_UNTRAINED] if clean.correct.sum() <= sample.labels.bincount().max() else []))
+    for outcome in attacked:
+        records.add_outcome(outcome)
+    records.write()
+
+
+def outcomes_of(bench: Bench, model: Model, sample: Split, attack: Mapping[str, Any]) -> list[Outcome]:
+    """Return the outcome at 0 and at each eps."""
+    options = attacking.options_of(bench, model, sample.images, attack)
+    return evaluate(model, sample, eps=[0, *attack["eps"]], norm=attack["norm"], clip=attack["clip"], **options)

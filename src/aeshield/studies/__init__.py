@@ -1,1 +1,0 @@
-"""The protocols of the two studies: what is built, attacked and recorded, given the parameters."""

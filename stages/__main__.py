@@ -1,0 +1,5 @@
+import sys
+
+from aeshield.pipeline.entry import main
+
+main(*sys.argv[1:])

@@ -1,1 +1,0 @@
-"""Commands around the pipeline, which `make` and `.aeshield/dvc.yaml` call."""
