@@ -23,7 +23,10 @@ CASES = [(attack, norm) for attack in ATTACKS for norm in ("linf", "l2")] + [(Ca
 
 
 @pytest.mark.parametrize(("attack", "norm"), CASES, ids=str)
-def test_every_iterate_stays_inside_the_budget_and_the_pixel_range(attack, norm):
+def test_every_iterate_stays_inside_the_budget_and_the_pixel_range(attack, norm, monkeypatch):
+    monkeypatch.setattr(
+        "aeshield.evaluation.masking.jumping_scores", lambda job: ()
+    )  # a probe, which may look anywhere
     board = ((torch.arange(6)[:, None] + torch.arange(6)) % 2).float().view(1, *SHAPE)
     model, seen = network(), []
 

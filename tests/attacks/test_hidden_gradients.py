@@ -10,7 +10,8 @@ from toy_models import TwoClassLinear, network, own_labels
 import aeshield
 from aeshield import MLP, PGD, HopSkipJump, RayS, Square, Verdict, evaluate, fit
 from aeshield.attacks import Annealing
-from aeshield.evaluation import suite
+from aeshield.evaluation import masking, suite
+from aeshield.intake.job import admit
 
 
 @pytest.fixture(scope="module")
@@ -170,3 +171,20 @@ def test_many_small_peaks_are_no_masking():
         evaluate(model, images, labels, 0.05, attack=Annealing(steps=300))[0].accuracy
         < evaluate(model, images, labels, 0.05, attack=PGD(step_fraction=0.02))[0].accuracy
     )
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_hidden_scores_show_also_on_one_class_and_through_noise(small, noise):
+    (bare, *_), test = small
+    zeros = test.images[(test.labels == 0) & (bare(test.images).argmax(1) == 0)]
+
+    def smooth(images):
+        return bare(images + noise * torch.randn_like(images) if noise else images)
+
+    def hiding(images):
+        return hot(smooth(images)) * (1 + images.flatten(1).mean(1, keepdim=True))
+
+    assert masking.jumping_scores(admit(hiding, zeros))
+    assert not masking.jumping_scores(admit(smooth, zeros))
+    if not noise:
+        assert evaluate(hiding, zeros, [0] * len(zeros), 0.3)[0].accuracy == 0

@@ -1,6 +1,7 @@
 """A random model is seen, seeded, attacked on average, and scored one draw an image."""
 
 import random
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 from toy_models import TwoClassLinear
 
-from aeshield import FGSM, VQC, calibrate, evaluate
+from aeshield import FGSM, VQC, calibrate, evaluate, fit
 from aeshield.core.intervals import wilson_interval
 from aeshield.evaluation import score
 from aeshield.intake.job import admit
@@ -105,3 +106,52 @@ def test_by_default_the_attack_meets_every_branch():
     for attack in (FGSM(), None):
         (outcome,) = evaluate(model, images, labels, 0.05, attack=attack)
         assert (outcome.accuracy, outcome.warnings) == (0, ())
+
+
+class Shifting(nn.Module):
+    generator = np.random.default_rng()
+
+    def forward(self, images):
+        return LINEAR(images) + self.shift()
+
+    def shift(self):
+        return self.generator.random() < 1e-9
+
+
+class ShiftingByAGlobal(Shifting):
+    generator = None
+
+    def shift(self):
+        return sum([SHARED.random() < 1e-9 for _ in range(2)])
+
+
+HELPERS = ModuleType("helpers")
+HELPERS.generator = np.random.default_rng()
+
+
+@pytest.mark.parametrize(
+    "model", [Shifting(), ShiftingByAGlobal(), lambda images: LINEAR(images) + (HELPERS.generator.random() < 1e-9)]
+)
+def test_a_generator_is_found_in_a_class_a_helper_or_a_module(model):
+    assert admit(model, IMAGES).is_random
+
+
+def test_noise_that_is_fixed_to_the_row_is_refused():
+    def seeding_itself(images):
+        return LINEAR(images + 0.25 * torch.randn(images.shape, generator=torch.Generator().manual_seed(0)))
+
+    with pytest.raises(ValueError, match="on its place there"):
+        evaluate(seeding_itself, IMAGES, LABELS, 0.1)
+
+
+def test_validation_takes_a_draw_for_each_image():
+    class Fickle(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(torch.ones(()))
+
+        def forward(self, images):
+            return self.scale * LINEAR(images) * random.choice([1, -1])
+
+    history = fit(Fickle(), IMAGES, LABELS, epochs=4, lr=1e-9, validation=(IMAGES, LABELS))
+    assert all(0.35 < accuracy < 0.65 for accuracy in history.accuracies)

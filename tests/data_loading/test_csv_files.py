@@ -119,3 +119,10 @@ def test_a_column_of_row_numbers_is_no_feature(tmp_path, name):
         load(tmp_path, text, bounds=(0, 30))
     assert load(tmp_path, text, bounds=(0, 30), features=["a", "body mass index"]).train.image_shape == (1, 1, 2)
     assert load(tmp_path, text.replace(name, "id", 1), bounds=(0, 30)).train.image_shape == (1, 1, 2)
+
+
+@pytest.mark.parametrize("name", ["patientid", "S.No", "Sample code number", "__index_level_0__"])
+def test_a_named_column_of_identifiers_with_wide_gaps_is_no_feature(tmp_path, name):
+    text = f"a,{name},label\n" + "".join(f"{i % 4},{100 + 3 * i},{i % 2}\n" for i in range(30))
+    with pytest.raises(ValueError, match="identify the rows"):
+        load(tmp_path, text, bounds=(0, 300))

@@ -1,6 +1,7 @@
 """`evaluate`, `fit`, `calibrate` and `certify` take the same models, data and bounds, or refuse them at once."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from aeshield import CNN, FGSM, MLP, PGD, QAE, VQC, Adversary, Budget, Defense, 
 from aeshield.core.model import build
 from aeshield.datasets.store import Split
 from aeshield.evaluation import generate, score
+from aeshield.intake.job import admit
 
 with torch.random.fork_rng():
     torch.manual_seed(0)
@@ -298,3 +300,46 @@ def test_a_circuit_with_no_image_shape_takes_whatever_fits(tmp_path):
     assert aeshield.load(tmp_path / "a")(PICTURES).logits.shape == (9, 3)
     with pytest.raises(ValueError, match="takes images of shape"):
         aeshield.load(tmp_path / "b")(PICTURES)
+
+
+@pytest.fixture(scope="module")
+def from_one():
+    """An estimator whose classes are 1, 2 and 3, with its labels."""
+    from sklearn.linear_model import LogisticRegression
+
+    labels = FEATURES[:, :3].argmax(1).numpy() + 1
+    return LogisticRegression(C=1000).fit(FRAME, labels), labels
+
+
+@pytest.mark.parametrize("wrap", [lambda model, _: model, aeshield.adapt, partial(calibrate, coverage=1)])
+def test_an_estimator_keeps_its_classes_and_columns_when_it_is_wrapped(from_one, wrap):
+    estimator, labels = from_one
+    model = wrap(estimator, FRAME)
+    assert evaluate(model, FRAME, labels, 0)[0].accuracy == 1
+    assert evaluate(model, FRAME, pd.get_dummies(labels)[[3, 1, 2]].set_axis(FRAME.index), 0)[0].accuracy == 1
+    with pytest.raises(ValueError, match="same order"):
+        evaluate(model, FRAME[FRAME.columns[::-1]], labels, 0)
+
+
+def test_numbers_that_are_both_indices_and_names_are_refused_unless_the_labels_tell(from_one):
+    estimator, labels = from_one
+    with pytest.raises(ValueError, match=r"labels \[1, 2\] may be class indices, or"):
+        evaluate(estimator, FRAME[labels < 3], labels[labels < 3], 0)
+    twos = np.full(len(labels), 2)
+    assert admit(estimator, FRAME, labels).targets(twos).unique().tolist() == [1]
+    assert admit(estimator, FRAME, labels - 1).targets(twos).unique().tolist() == [2]
+    assert evaluate(estimator, FRAME[labels > 1], labels[labels > 1], 0, source=estimator)[0].accuracy == 1
+
+
+def test_fit_refuses_other_columns_and_a_task_that_it_would_have_to_guess():
+    with pytest.raises(ValueError, match="must be the training frame's"):
+        fit(copy.deepcopy(PLAIN), FRAME, LABELS, epochs=1, validation=(FRAME[FRAME.columns[::-1]], LABELS))
+    with pytest.raises(ValueError, match="inputs alone to train an autoencoder"):
+        fit(nn.Linear(6, 6), DataLoader(TensorDataset(FEATURES, LABELS)), epochs=1)
+    with pytest.raises(ValueError, match="pass its labels"):
+        fit(nn.Linear(6, 1), FEATURES, epochs=1)
+
+
+def test_budgets_over_channels_deviations_are_no_sweep():
+    with pytest.raises(ValueError, match="each feature or channel"):
+        evaluate(lambda x: x.mean((2, 3)), PICTURES, LABELS[:9], 8 / 255 / torch.tensor([0.311, 0.290, 0.289]))

@@ -329,3 +329,18 @@ def test_conversion_seeds_no_other_device(monkeypatch):
     monkeypatch.setattr(torch.cuda, "manual_seed_all", None)
     from_pennylane(layer, inputs)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def masked(feature, weight):
+    feature = feature.clone()
+    feature[feature < 0] = 0
+    return feature + weight
+
+
+@pytest.mark.parametrize(
+    ("angle", "message"),
+    [(masked, "through a mask"), (lambda feature, weight: Clipped.apply(feature) + weight, "other gradients")],
+)
+def test_what_only_shows_far_from_the_example_is_refused(angle, message):
+    with pytest.raises(ValueError, match=message):
+        from_pennylane(with_angle(angle), torch.full((2, 1), 0.5))

@@ -31,6 +31,7 @@ _AFFINE = {
     *(nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Dropout, nn.Dropout1d, nn.Dropout2d),
     *(nn.AvgPool1d, nn.AvgPool2d, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d),
     *(nn.ZeroPad1d, nn.ZeroPad2d, nn.ConstantPad1d, nn.ConstantPad2d, nn.ReflectionPad2d, nn.ReplicationPad2d),
+    *(nn.CircularPad1d, nn.CircularPad2d, nn.ReflectionPad1d, nn.ReplicationPad1d),
 }
 _INSTEAD = (
     "Build the model as torch.nn.Sequential(…, circuit) from plain layers, such as nn.Linear, nn.Conv2d or "

@@ -114,6 +114,11 @@ def plain_loss(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
 
 def output_loss(output: Tensor, targets: Tensor) -> Tensor:
     """Return the cross-entropy for class indices, and the mean squared error for images."""
+    if targets.is_floating_point() and output.shape != targets.shape:
+        raise ValueError(
+            f"The model gives {tuple(output.shape[1:])} for an input, and should learn {tuple(targets.shape[1:])}. "
+            "If it is a classifier, pass its labels."
+        )
     return mse_loss(output, targets) if targets.is_floating_point() else cross_entropy(output, targets)
 
 

@@ -212,17 +212,12 @@ def _refuse_row_numbers(path: Path, names: list[str], values: np.ndarray) -> Non
     """A column that only tells rows apart would pass for a feature, and give the label away in a sorted file."""
     spans = values.max(axis=0).astype(float) - values.min(axis=0)
     for column, name in enumerate(names):
-        may_count = (column == 0 or words(name) & _COUNTING_WORDS) and spans[column] + 1 >= len(
-            values
-        ) >= _FEWEST_COUNTED
+        is_named = bool(words(name) & _COUNTING_WORDS) or _key(name).endswith("id")
+        may_count = (column == 0 or is_named) and spans[column] + 1 >= len(values) >= _FEWEST_COUNTED
         numbers = np.sort(values[:, column]) if may_count else None
         # Rows may have been shuffled, or some of them dropped.
-        counts = (
-            numbers is not None
-            and spans[column] < 2 * len(values)
-            and not (numbers % 1).any()
-            and np.diff(numbers).all()
-        )
+        is_dense = spans[column] < 2 * len(values)
+        counts = numbers is not None and (is_named or is_dense) and not (numbers % 1).any() and np.diff(numbers).all()
         if counts or words(name) & _IDENTIFYING_WORDS or _ROW_NAME.fullmatch(_key(name)):
             raise ValueError(
                 f"Column {name!r} of {path} seems to number or identify the rows. Remove it, or name the columns to "

@@ -13,9 +13,9 @@ from aeshield.evaluation.progress import budget_bar, reporting
 from aeshield.evaluation.scoring import tally
 from aeshield.evaluation.suite import StrongSuite
 from aeshield.evaluation.threat import aim
-from aeshield.intake.data import Array, as_sizes
+from aeshield.intake.data import Array, Indices, as_sizes
 from aeshield.intake.job import Job, admit
-from aeshield.intake.probe import AnyModel, is_ours
+from aeshield.intake.probe import AnyModel
 
 
 def evaluate(
@@ -52,20 +52,20 @@ def evaluate(
         keep_images: whether each outcome holds its adversarial images.
     """
     job = admit(model, images, labels, bounds)
-    seen = job if source is None else Job.of(source, job.data._replace(labels=job.labels))
+    seen = job if source is None else Job.of(source, job.data._replace(labels=Indices(job.labels)))
     images, sizes = seen.images, as_sizes(eps, job.images)
     budgets = [Budget(size, norm, clip, job.data.bounds or bounds) for size in sorted(set(sizes))]
     attack = None if attack is None else as_attack(attack, targeted=targets is not None)
     if not any(sizes):  # clean accuracy needs no gradient
         attack = RandomNoise()
-    goal = aim(seen, targets=targets, draws=draws)
+    goal = aim(seen, targets=None if targets is None else Indices(job.targets(targets)), draws=draws)
     goal = replace(goal, stop_early=source is None and not seen.is_random and goal.draws == 1)
     outcomes: dict[float, Outcome] = {}
     with seen.running(seed), budget_bar(len(budgets)) as bar:
         goal = replace(goal, model=reporting(goal.model, bar))
         doubts = masking.unaveraged_randomness(seen.is_random, goal.draws)
         if attack is None:
-            run = StrongSuite(goal, images, may_jump=not (seen.is_random or is_ours(seen.model))).run
+            run = StrongSuite(goal, images, jumps=masking.jumping_scores(seen)).run
         else:
             run = partial(run_attack, attack, goal, images)
         if attack is not None and getattr(attack, "uses_gradient", True):

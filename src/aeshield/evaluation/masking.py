@@ -1,17 +1,20 @@
 """Signs that a model hides its gradients or its scores, so that its true accuracy may be lower than measured."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
-from aeshield.core.budget import per_image
+from aeshield.core.budget import UNIT_RANGE, limits, per_image
 from aeshield.core.outcome import Outcome
-from aeshield.core.verdict import Predictor, Verdict, judge
+from aeshield.core.verdict import Verdict, judge
+from aeshield.intake.adapter import filled
+from aeshield.intake.job import Job
+from aeshield.intake.probe import agree, is_ours
 
 # Any two attacks differ on a stray image; a sign must show on more than this share of them.
 _NOISE = 0.01
-_PAIRS, _HALVINGS = 8, 16
+_MOST_ASKED, _PAIRS, _HALVINGS = 1000, 8, 16
 _JUMP = 0.05  # of the change in a lead from one image to another
 _CONSEQUENCE = "The true accuracy may be lower."
 
@@ -23,25 +26,32 @@ def flat_gradients(flat: Tensor) -> tuple[str, ...]:
     return (warning,) if count > _NOISE * len(flat) else ()
 
 
-def jumping_scores(model: Predictor, images: Tensor, clean: Verdict) -> tuple[str, ...]:
+def jumping_scores(job: Job) -> tuple[str, ...]:
     """Warn if the scores jump at the boundaries between classes, as one-hot answers, votes and ranks do.
 
     Between two images of different classes, a smooth model's lead passes through 0.
     """
-    firsts = (clean.predictions != clean.predictions.roll(1)).nonzero()[:_PAIRS, 0]
-    if not len(firsts):
+
+    def ask(images: Tensor) -> Verdict:
+        with job.running("one draw"):  # or noise would pass for jumps
+            return judge(job.model, images)
+
+    if is_ours(job.model) or not len(job.images):
         return ()
-    near, far, classes = images[firsts], images[firsts - 1], clean.predictions[firsts].clamp_min(0)
+    near, far = _unlike_pairs(ask, job)
+    if not len(near) or not agree(first := ask(near), ask(near)):
+        return ()
+    classes = first.predictions.clamp_min(0)
 
     def fall() -> Tensor:
-        logits = (judge(model, each).logits for each in (near, far))
+        logits = (ask(each).logits for each in (near, far))
         start, end = (each.gather(1, classes[:, None])[:, 0] - _best_other(each, classes) for each in logits)
         return start - end
 
     whole = fall()
     for _ in range(_HALVINGS):
         middle = (near + far) / 2
-        same = per_image(judge(model, middle).predictions == classes, middle)
+        same = per_image(ask(middle).predictions == classes, middle)
         near, far = torch.where(same, middle, near), torch.where(same, far, middle)
     warning = f"Masked scores: they jump from class to class, as votes do, so gradients say little. {_CONSEQUENCE}"
     return (warning,) if (fall() / whole).nanmedian() > _JUMP else ()
@@ -67,6 +77,21 @@ def unaveraged_randomness(random: bool, draws: int) -> tuple[str, ...]:
     """Warn if a random model is attacked through single draws."""
     warning = f"The model is random, and the attack sees one draw a step. {_CONSEQUENCE} Leave `draws` out."
     return (warning,) if random and draws == 1 else ()
+
+
+def _unlike_pairs(ask: Callable[[Tensor], Verdict], job: Job) -> tuple[Tensor, Tensor]:
+    """Pair images that get different classes. If all get one, pair them with noise of every density."""
+    images = job.images[:_MOST_ASKED]
+    if len((classes := ask(images).predictions).unique()) == 1:
+        images = filled(images, _MOST_ASKED)
+        low, high = (torch.as_tensor(side).to(images) for side in limits(job.data.bounds or UNIT_RANGE, images))
+        low, high = low.where(low.isfinite(), images.min() - 1), high.where(high.isfinite(), images.max() + 1)
+        with job.running("noise"):
+            density = per_image(torch.rand(len(images), device=images.device), images)
+            images[::2] = torch.where(torch.rand_like(images) < density, high, low)[::2]
+        classes = ask(images).predictions
+    firsts = (classes != classes.roll(1)).nonzero()[:_PAIRS, 0]
+    return images[firsts], images[firsts - 1]
 
 
 def _best_other(logits: Tensor, classes: Tensor) -> Tensor:

@@ -24,8 +24,8 @@ _FINALISTS = 2
 _CLOSE_CALL = 0.15
 _RESTARTS = APGD(steps=50)
 _RESTARTED_RIVALS = [0, 0, 0, 0, 1, 1, 2]  # places in the scouts' ranking
-_ANNEALING, _POLISH = Annealing(steps=150), APGD(steps=30, step_fraction=0.1)
-_MOST_ANNEALINGS = 4
+_ANNEALINGS = tuple(Annealing(steps=steps) for steps in (150, 300, 600, 1200))
+_POLISH = APGD(steps=30, step_fraction=0.1)
 
 _EVASION = APGD(steps=300)  # for answers that are wrong but rejected: the way past both conditions is narrow
 
@@ -44,8 +44,8 @@ _DECISION_SEARCHES = {"linf": RayS(), "l2": HopSkipJump()}
 class StrongSuite:
     """Attacks one set of images at growing budgets, and carries each image's worst example along."""
 
-    def __init__(self, goal: Goal, images: Tensor, *, may_jump: bool) -> None:
-        """`may_jump` is false where the scores are known to be smooth, or where noise would pass for jumps."""
+    def __init__(self, goal: Goal, images: Tensor, *, jumps: tuple[str, ...]) -> None:
+        """`jumps` are the signs that the model hides its scores."""
         self._flat = goal.flat_gradients(images)
         self._signs = masking.flat_gradients(self._flat)
         if self._flat.any():
@@ -53,7 +53,7 @@ class StrongSuite:
             self._flat = goal.flat_gradients(images)
         self._goal, self._images = goal, images
         self._clean = judge(goal.mean_verdict, images)
-        self._jumps = masking.jumping_scores(goal.model, images, self._clean) if may_jump else ()
+        self._jumps = jumps
         self._fooling = Record(goal, Goal.fooling, images)
         self._clean_gaps = self._fooling.gaps
         rejects = goal.targets is None and not self._clean.slack.isposinf().all()
@@ -92,14 +92,23 @@ class StrongSuite:
         else:
             record.attack_(_LONG, budget)
         record.attack_(_LONG, budget, self._close_calls())
-        # Behind ReLUs and a narrow code, every restart ends on one of many small peaks.
-        for _ in range(_MOST_ANNEALINGS):
-            met = record.met
-            for attack in (_ANNEALING, _POLISH):
-                record.attack_(attack, budget, self._close_calls(), start=record.examples)
-            if torch.equal(record.met, met):
-                break
+        self._anneal(budget)
         record.attack_(_EVASION, budget, ~record.met & (record.values > 0))
+
+    def _anneal(self, budget: Budget) -> None:
+        """Behind ReLUs and a narrow code, every restart ends on one of many small peaks.
+
+        Each longer round is for the images that a gain as large as the last round's best would break.
+        """
+        record, earned = self._fooling, self._close_calls()
+        for annealing in _ANNEALINGS:
+            if not len(rows := record.open_rows(earned)):
+                break
+            before = record.values.clone()
+            for attack in (annealing, _POLISH):
+                record.attack_(attack, budget, earned, start=record.examples)
+            gains = (record.values.clamp_max(0) - before) / self._clean_gaps
+            earned &= ~record.met & (record.gaps < gains[rows].max() * self._clean_gaps)
 
     def _close_calls(self) -> Tensor:
         return ~self._fooling.met & (self._fooling.values >= -_CLOSE_CALL * self._clean_gaps)

@@ -20,7 +20,7 @@ def aim(job: Job, *, targets: Array | None = None, draws: int | None = None) -> 
     """Return the goal of fooling a job's model. By default a random one is averaged over some `draws`."""
     if draws is not None and draws < 1:
         raise ValueError(f"draws must be 1 or more, got {draws}.")
-    labels, targets = job.labels, None if targets is None else job.indices(targets, name="targets")
+    labels, targets = job.labels, None if targets is None else job.targets(targets)
     with job.running("probe"):
         model = partial(_detached, job.model) if _goes_through_numpy(job.model, job.images) else job.model
     return Goal(model, labels, targets, draws=draws or (DEFAULT_DRAWS if job.is_random else 1))

@@ -27,6 +27,12 @@ class Data(NamedTuple):
     columns: tuple[Any, ...] | None
 
 
+class Indices(NamedTuple):
+    """Classes that have been read already, and so are no names."""
+
+    values: Tensor
+
+
 def read_data(images: Any, labels: Any = None, bounds: Bounds | None = UNIT_RANGE) -> Data:
     """Take images as an array or a frame, or with their labels as a loader, a torch dataset or one of our splits.
 
@@ -70,12 +76,21 @@ def as_tensor(values: Any, *, name: str) -> Tensor:
 
 
 def as_labels(
-    labels: Any, images: Tensor, n_classes: int, classes: Sequence[Any] | None = None, *, name: str = "labels"
+    labels: Any,
+    images: Tensor,
+    n_classes: int,
+    classes: Sequence[Any] = (),
+    *,
+    name: str = "labels",
+    are_names: bool | None = None,
 ) -> Tensor:
     """Return a class index (batch,) for each of `images`, on their device.
 
-    Labels are whole numbers, in a row or a column, or one-hot rows, or the model's own `classes`.
+    Labels are whole numbers, in a row or a column, or one-hot rows, or the model's own `classes`. `are_names` settles
+    numbers that could be either.
     """
+    if isinstance(labels, Indices):
+        labels, classes = labels.values, ()
     if labels is None:
         raise ValueError(f"{name} are missing: give one for each image.")
     if isinstance(labels, Tensor):
@@ -92,9 +107,16 @@ def as_labels(
                 f"{n_classes} classes. Give class indices instead."
             )
         indices = values.argmax(axis=1)
+        if _is_pandas(labels) and {*labels.columns} in ({*classes}, {*range(n_classes)}):
+            indices = _as_indices(np.asarray(labels.columns), n_classes, list(classes), name, True)[indices]
     else:
-        indices = _as_indices(values.reshape(-1), n_classes, [] if classes is None else list(classes), name)
+        indices = _as_indices(values.reshape(-1), n_classes, list(classes), name, are_names)
     return torch.tensor(indices, dtype=torch.long, device=images.device)
+
+
+def check_columns(columns: Sequence[Any] | None, known: Sequence[Any] | None, whose: str) -> None:
+    if columns is not None and known is not None and list(columns) != list(known):
+        raise ValueError(f"The frame's columns, {list(columns)}, must be {whose}, in the same order: {list(known)}.")
 
 
 def is_one_hot(rows: np.ndarray) -> bool:
@@ -110,8 +132,9 @@ def as_sizes(eps: Any, images: Tensor) -> list[float]:
     sizes = np.array(eps.tolist(), dtype=float)
     steps = np.diff(sizes.ravel())
     rises, is_even = (steps > 0).all(), len(steps) > 1 and steps.all() and np.allclose(steps, steps[0], rtol=1e-4)
+    spreads = rises and sizes.max(initial=0) >= 1.5 * sizes.min(initial=np.inf)  # more than channels' deviations do
     each_feature = sizes.size == images.shape[1:].numel() and not (is_even or (rises and sizes.flat[0] == 0))
-    each_channel = images.ndim == 4 and sizes.size == images.shape[1] and not (is_even or rises)
+    each_channel = images.ndim == 4 and sizes.size == images.shape[1] and not (is_even or spreads)
     if sizes.size > 1 and (sizes.ndim > 1 or each_feature or each_channel):
         raise ValueError(
             f"eps has the shape {sizes.shape}, as if each feature or channel had a budget of its own, but one eps "
@@ -120,11 +143,19 @@ def as_sizes(eps: Any, images: Tensor) -> list[float]:
     return sizes.ravel().tolist()
 
 
-def _as_indices(values: np.ndarray, n_classes: int, classes: list[Any], name: str) -> np.ndarray:
-    distinct = list(dict.fromkeys(values.tolist()))
-    if {*distinct} <= {*classes}:
-        positions = {label: position for position, label in enumerate(classes)}
-        return np.array([positions[label] for label in values.tolist()], dtype=np.int64)
+def _as_indices(
+    values: np.ndarray, n_classes: int, classes: list[Any], name: str, are_names: bool | None
+) -> np.ndarray:
+    distinct, positions = list(dict.fromkeys(values.tolist())), {label: index for index, label in enumerate(classes)}
+    if {*distinct} <= positions.keys():
+        is_unclear = {*distinct} <= {*range(n_classes)} and any(positions[label] != label for label in distinct)
+        if is_unclear and are_names is None:
+            raise ValueError(
+                f"{name} {sorted(distinct)} may be class indices, or the model's own classes {classes}. Give one-hot "
+                "rows, such as labels[:, None] == model.classes_, or add an image of a class that tells which."
+            )
+        if are_names or not is_unclear:
+            return np.array([positions[label] for label in values.tolist()], dtype=np.int64)
     for label in distinct:
         if not (isinstance(label, int | float) and float(label).is_integer()):
             known = f", or the model's classes {classes}" if classes else ""

@@ -1,22 +1,24 @@
 """`admit`: the one way in for the model, data and bounds of `evaluate`, `fit`, `calibrate` and `certify`."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from aeshield.core.budget import UNIT_RANGE, Bounds
 from aeshield.core.seeds import seeded
 from aeshield.core.verdict import Predictor, Verdict, judge
-from aeshield.intake.adapter import filled
-from aeshield.intake.data import Data, as_labels, read_data
+from aeshield.intake.adapter import Manner, filled
+from aeshield.intake.data import Data, Indices, as_labels, check_columns, read_data
 from aeshield.intake.probe import as_callable, conform, is_ours
 from aeshield.intake.randomness import is_random, own_generators
 from aeshield.intake.running import first_weight, frozen, owner_of
+from aeshield.intake.wrappers import Wrapper
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Job:
     @classmethod
     def of(cls, model: Any, data: Data) -> "Job":
         model = as_callable(model)
+        if isinstance(manner := _attribute(model, "manner"), Manner):
+            check_columns(data.columns, manner.columns, "those that the model was adapted to")
         if (weight := first_weight(model)) is not None:
             data = data._replace(images=data.images.to(weight.device))
         generators = [] if is_ours(model) else own_generators(model)
@@ -44,21 +48,33 @@ class Job:
     @cached_property
     def labels(self) -> Tensor:
         """The class index (batch,) of each image."""
-        return self.indices(self.data.labels, name="labels")
+        return as_labels(self.data.labels, self.images, self.n_classes, self._names)
 
     @cached_property
     def is_random(self) -> bool:
         with self.running("probe"):
             return is_random(self.model, self.images)
 
-    def indices(self, labels: Any, *, name: str) -> Tensor:
-        """Read one class for each image, which may go by the model's own name for it."""
-        owner = owner_of(self.original)
+    def targets(self, targets: Any) -> Tensor:
+        """Read a second class for each image. Numbers are the model's names for classes if the labels are."""
+        given = self.data.labels
+        values = np.asarray(
+            given.tolist() if isinstance(given, Tensor) else [] if isinstance(given, Indices) else given
+        )
+        are_names = values.size == len(self.labels) and values.ravel().tolist() != self.labels.tolist()
+        return as_labels(targets, self.images, self.n_classes, self._names, name="targets", are_names=are_names)
+
+    @cached_property
+    def n_classes(self) -> int:
         with self.running("probe"):
-            n_classes = judge(self.model, filled(self.images, 2)).logits.shape[1]
-        classes = getattr(owner, "classes_", getattr(owner, "classes", None))
-        is_named = isinstance(classes, Sized) and len(classes) == n_classes
-        return as_labels(labels, self.images, n_classes, classes if is_named else None, name=name)
+            return judge(self.model, filled(self.images, 2)).logits.shape[1]
+
+    @cached_property
+    def _names(self) -> list[Any]:
+        """The model's own names for its classes, if it has any."""
+        names: Any = _attribute(self.original, "classes_", "classes")
+        is_named = hasattr(names, "__len__") and len(names) == self.n_classes
+        return (names.tolist() if hasattr(names, "tolist") else list(names)) if is_named else []
 
     @contextmanager
     def running(self, *seed: object) -> Iterator[None]:
@@ -74,6 +90,15 @@ class Job:
     def judge(self, images: Tensor, *, batch_size: int = 1000) -> Verdict:
         """Return the verdict that counts, in which each image has a random model's draw to itself."""
         return judge(self.model, images, batch_size=self.batch_size(batch_size))
+
+
+def _attribute(model: Any, *names: str) -> Any:
+    """Find an attribute of a model, or of the one inside it that `adapt` or `calibrate` has wrapped."""
+    owner = owner_of(model)
+    if (found := next((value for name in names if (value := getattr(owner, name, None)) is not None), None)) is None:
+        inner = owner.model if isinstance(owner, Wrapper) else getattr(owner, "defense", None)
+        return None if inner is None else _attribute(inner, *names)
+    return found
 
 
 def admit(model: Any, images: Any, labels: Any = None, bounds: Bounds | None = UNIT_RANGE) -> Job:

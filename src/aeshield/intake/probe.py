@@ -52,8 +52,8 @@ def conform(model: AnyModel, images: Tensor, columns: Columns, *, one_at_a_time:
         warnings.simplefilter("ignore")  # about forms of input that are only being tried
         sample = _sample(images)
         manner, together, first = _find_manner(model, images, columns, one_at_a_time)
-        if manner.size != 1 and not agree(together, first):
-            _refuse_batch_dependence(model, manner, sample, together)
+        if manner.size != 1:
+            _refuse_batch_dependence(model, manner, sample, together, first)
         if _gives_probabilities(model, manner, sample, together.logits):
             manner = replace(manner, scale="probabilities")
         fits = len(images) > 0 and _needs_nothing(model, manner, sample, together)
@@ -156,21 +156,33 @@ def _try_manner(model: AnyModel, manner: Manner, sample: Tensor) -> tuple[Manner
     return manner, together, first
 
 
-def _refuse_batch_dependence(model: AnyModel, manner: Manner, sample: Tensor, together: Verdict) -> None:
-    """The first image got another answer by itself. Only randomness excuses that."""
+def _refuse_batch_dependence(
+    model: AnyModel, manner: Manner, sample: Tensor, together: Verdict, alone: Verdict
+) -> None:
+    """Only randomness excuses it if an image gets another answer by itself, or in another row."""
+    ask = partial(manner.ask, model)
 
     def under_one_draw(batch: Tensor) -> Verdict:
         with seeded("the same draw", device=sample.device):
-            return Verdict(*(part[:1] for part in manner.ask(model, batch)))
+            return Verdict(*(part[:1] for part in ask(batch)))
 
-    def always_differ(ask: Callable[[Tensor], Verdict], first: Verdict, other_batch: Tensor) -> bool:
-        return all(agree(first, ask(sample)) and not agree(first, ask(other_batch)) for _ in range(_REPEATS))
+    def always_differ(ask: Callable[[Tensor], Verdict], first: Verdict, other: Callable[[], Verdict]) -> bool:
+        return all(not agree(first, other()) and agree(first, ask(sample)) for _ in range(_REPEATS))
 
-    by_size = always_differ(partial(manner.ask, model), together, sample[:1])
-    if by_size or always_differ(under_one_draw, under_one_draw(sample), sample[:1].expand_as(sample)):
+    by_row = always_differ(ask, together, lambda: Verdict(*(part.flip(0) for part in ask(sample.flip(0)))))
+    if by_row or (
+        not agree(together, alone)
+        and (
+            always_differ(ask, together, lambda: ask(sample[:1]))
+            or always_differ(
+                under_one_draw, under_one_draw(sample), lambda: under_one_draw(sample[:1].expand_as(sample))
+            )
+        )
+    ):
         raise ValueError(
-            "The model's answer for an image depends on the other images in its batch, so no accuracy would be its "
-            "own. If a function hides a module with BatchNorm, call .eval() on that module. If the model is meant for "
+            "The model's answer for an image depends on the other images in its batch, or on its place there, so no "
+            "accuracy would be its own. If a function hides a module with BatchNorm, call .eval() on that module. If "
+            "it seeds its own noise, leave the seeding to us. If the model is meant for "
             "single images, pass aeshield.adapt(model, images, one_at_a_time=True)."
         )
 

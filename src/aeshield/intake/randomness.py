@@ -2,10 +2,12 @@
 
 import gc
 import inspect
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from random import SystemRandom
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from aeshield.intake.probe import agree, is_ours
 _WATCHED_IMAGES = 1000
 _REPEATS, _REPEATED_IMAGES = 30, 4
 _MOST_OBJECTS = 20_000
+_INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parents[1]))
 
 
 def is_random(model: Predictor, images: Tensor) -> bool:
@@ -40,7 +43,7 @@ def is_random(model: Predictor, images: Tensor) -> bool:
 
 
 def own_generators(model: Any) -> list[Any]:
-    """List the generators that a model holds: in its attributes, its closure or its globals, at any depth."""
+    """List the generators that a model holds: in its attributes, class, closure or globals, at any depth."""
     found, waiting = {id(model): model}, [model]
     while waiting and len(found) < _MOST_OBJECTS:
         new = {id(part): part for part in _held_by(waiting.pop(0)) if id(part) not in found}
@@ -61,11 +64,31 @@ def _held_by(holder: Any) -> Iterator[Any]:
         if (holder.__module__ or "").partition(".")[0] in ("torch", "numpy"):
             return iter(())
         cells = gc.get_referents(*holder.__closure__ or ())  # their contents, unless they are empty
-        parts = *cells, *map(holder.__globals__.get, holder.__code__.co_names), holder.__defaults__
+        names = _names_in(holder.__code__)
+        used = [holder.__globals__.get(name) for name in names]
+        members = (vars(each).get(name) for each in used if isinstance(each, type | ModuleType) for name in names)
+        parts = *cells, *used, *_drawing(members), holder.__defaults__, holder.__kwdefaults__
     else:
         methods = (getattr(type(holder), name, None) for name in ("forward", "__call__"))
-        parts = *getattr(holder, "__dict__", {}).values(), *methods
+        members = (part for each in type(holder).__mro__ for part in vars(each).values())
+        parts = *getattr(holder, "__dict__", {}).values(), *methods, *_drawing(members)
     return (part for part in parts if not isinstance(part, type | ModuleType | Tensor | np.ndarray | str | float | int))
+
+
+def _drawing(members: Iterable[Any]) -> list[Any]:
+    """Of a class or a module, only generators count, and the functions that the user wrote."""
+    return [
+        member
+        for member in members
+        if issubclass(type(member), GENERATORS)
+        or (type(member) is FunctionType and not member.__code__.co_filename.startswith(_INSTALLED))
+    ]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """List the globals and attributes that some code names, also in its comprehensions and inner functions."""
+    inner = (name for part in code.co_consts if isinstance(part, CodeType) for name in _names_in(part))
+    return [*code.co_names, *inner]
 
 
 def _equal(one: Any, other: Any) -> bool:

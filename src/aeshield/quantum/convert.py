@@ -14,6 +14,7 @@ from aeshield.quantum.recording import leaves_of, record, unroll
 
 _TOLERANCE = 1e-4
 _NUDGED_ROWS = 4
+_STRETCHES = (-5, 5)
 
 
 def from_pennylane(layer: Any, example_inputs: Tensor) -> Converted:
@@ -62,11 +63,13 @@ def _check(converted: Converted, recording: Recording, layer: Any, example: Tens
     rows = rows[..., torch.arange(rows.shape[-1]).roll(1)]
     expected = _exact(layer, weights)(rows)
     _compare(torch.func.functional_call(converted, weights, rows), expected, "other weights and inputs")
+    stretches = _STRETCHES if recording.normalizes or len(recording.state) == 1 else ()  # a state must keep its norm
     # A function that only shapes the gradient, such as a clip, often does so far from the example.
     for inputs, values in (
         (example, layer.qnode_weights),
         (rows, weights),
         (rows, {n: -3 * w for n, w in weights.items()}),
+        *((stretch * rows, weights) for stretch in stretches),
     ):
         _compare_gradients(recording, layer, leaves_of(layer, inputs if inputs.ndim == 1 else inputs[:1], values))
 

@@ -70,6 +70,11 @@ class Tracer(TorchFunctionMode):
                 "cannot be recorded. Compute angles with torch's functions, and use torch.where in place of `if`."
             )
         if name == "__setitem__":
+            if self.is_traced(args[1]):
+                raise ValueError(
+                    "The circuit assigns through a mask or an index that depends on its input or its weights, as in "
+                    "x[x < 0] = 0, which cannot be recorded. Use torch.where or clamp."
+                )
             ids = self.numbers(args[2]).ids
             self._ids_to_edit(args[0])[args[1]] = ids
         elif name.endswith("_") and hasattr(Tensor, name[:-1]) and name != "requires_grad_":

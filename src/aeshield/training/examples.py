@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from aeshield.core.budget import UNIT_RANGE, Bounds
 from aeshield.core.model import Model
 from aeshield.core.verdict import judge
-from aeshield.intake.data import Data, as_tensor, is_one_hot, read_data
+from aeshield.intake.data import Data, as_tensor, check_columns, is_one_hot, read_data
 from aeshield.intake.job import Job
 from aeshield.intake.randomness import own_generators
 from aeshield.intake.running import first_weight
@@ -32,13 +32,14 @@ class Course:
     adversary: Opponent | None = None
     jitter: float = 0.0
     generators: Sequence[Any] = ()
+    scored_at_once: int = 1000
 
     def accuracy(self) -> float:
         """Return the share of the validation images that is right, under attack if there is an adversary."""
         images, labels = self.validation or (self.inputs, self.targets)
         if self.adversary:
             return self.adversary.accuracy(self.model, images, labels)
-        return (judge(self.model, images).predictions == labels).double().mean().item()
+        return (judge(self.model, images, batch_size=self.scored_at_once).predictions == labels).double().mean().item()
 
 
 def course_of(
@@ -64,16 +65,20 @@ def course_of(
         return Course(model, data.images, wanted, generators=own_generators(model))
 
     job = Job.of(model, data)
+    if targets is None and not isinstance(model, Model):
+        _refuse_unclear_task(job)
     watched = (job.images[:WATCHED_IMAGES], job.labels[:WATCHED_IMAGES]) if adversary else None
     if validation is not None:
         images, labels = validation if isinstance(validation, tuple | list) else (validation, None)
         held_out = Job.of(model, _read(model, images, labels, bounds, use="Validation"))
+        check_columns(held_out.data.columns, data.columns, "the training frame's")
         labels = held_out.labels
         watched = held_out.images.reshape(len(labels), *job.images.shape[1:]), labels
     if jitter:
         check_pictures(job.images)
     adversary = adversary and adversary.within(data.bounds or UNIT_RANGE)
-    return Course(job.model, job.images, job.labels, watched, adversary, jitter, job.generators)
+    at_once = job.batch_size() if watched else Course.scored_at_once
+    return Course(job.model, job.images, job.labels, watched, adversary, jitter, job.generators, at_once)
 
 
 def batch_sizes(count: int, batch_size: int) -> list[int]:
@@ -108,6 +113,15 @@ def _read(model: nn.Module, inputs: Any, targets: Any, bounds: Bounds | None, *,
         raise ValueError(f"{use} image {row} holds NaN or an infinite value. Fill it in, or leave the image out.")
     weight = first_weight(model)
     return data._replace(images=images if weight is None else images.to(weight))
+
+
+def _refuse_unclear_task(job: Job) -> None:
+    """A loader brings labels whether or not the model is meant to learn them."""
+    if job.images.shape[1:] == (job.n_classes,) and job.labels.max() + 1 < job.n_classes:
+        raise ValueError(
+            f"The model gives {job.n_classes} values, as many as an input has, and these inputs bring labels of fewer "
+            "classes. Pass the inputs alone to train an autoencoder, or inputs and labels apart for a classifier."
+        )
 
 
 def _wanted_images(model: nn.Module, data: Data) -> Tensor | None:
