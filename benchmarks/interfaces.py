@@ -24,7 +24,7 @@ import torch
 from PIL import Image
 
 import aeshield
-from aeshield.cli.app import app
+from aeshield.cli.commands import app
 
 REPO = Path(__file__).parents[1]
 EPS = [0.05, 0.1]

@@ -15,7 +15,7 @@ from simulators.survey import TOLERANCE, survey
 from simulators.timing import disagreement, time_task
 
 DOCS = Path(__file__).parents[1] / "docs"
-YARDSTICK_GOAL = 0.77  # our time over its
+YARDSTICK_GOAL = 0.6  # our time over its
 
 
 def check_goals(results: Results) -> None:

@@ -28,11 +28,11 @@ from .evaluation import adapt as adapt
 from .evaluation import evaluate as evaluate
 from .evaluation.adversary import Adversary as Adversary
 from .intake.own import Own as Own
-from .quantum.convert import from_pennylane as from_pennylane
-from .quantum.export import to_qasm as to_qasm
-from .quantum.export import to_qnode as to_qnode
 from .quantum.noise import Noise as Noise
 from .quantum.noise import with_noise as with_noise
+from .quantum.pennylane.convert import from_pennylane as from_pennylane
+from .quantum.pennylane.export import to_qasm as to_qasm
+from .quantum.pennylane.export import to_qnode as to_qnode
 from .report.notebook import plot_curves as plot_curves
 from .training import fit as fit
 from .training.calibration import calibrate as calibrate

@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from aeshield.pipeline.params.trees import overlay, read_yaml
-from tests.project.projects import ROOT, Project, isolating_variables
+from tests.pipeline.project.projects import ROOT, Project, isolating_variables
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 from aeshield.pipeline.project.presets import copy_project
 from aeshield.pipeline.project.repository import init_dvc
-from tests.project.projects import Project
+from tests.pipeline.project.projects import Project
 
 
 def unrun_copy(root, folder, *changes):

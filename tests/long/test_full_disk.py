@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from tests.long.copies import unrun_copy
-from tests.project.projects import Toy
+from tests.pipeline.project.projects import Toy
 
 pytestmark = pytest.mark.long
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.project.projects import Project
+from tests.pipeline.project.projects import Project
 
 pytestmark = pytest.mark.long
 

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from tests.project.projects import Project, isolating_variables
+from tests.pipeline.project.projects import Project, isolating_variables
 
 pytestmark = pytest.mark.long
 

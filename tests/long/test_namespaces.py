@@ -12,7 +12,7 @@ import pytest
 
 from aeshield.pipeline.params.trees import read_yaml
 from tests.long.copies import assert_same_results, unrun_copy
-from tests.project.projects import ROOT, DaskCluster, Project
+from tests.pipeline.project.projects import ROOT, DaskCluster, Project
 
 pytestmark = pytest.mark.long
 

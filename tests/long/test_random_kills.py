@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.long.copies import assert_same_results, unrun_copy
-from tests.project.projects import DaskCluster
+from tests.pipeline.project.projects import DaskCluster
 
 pytestmark = pytest.mark.long
 

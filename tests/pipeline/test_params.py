@@ -1,3 +1,4 @@
+import re
 from functools import reduce
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import torch
 from aeshield.datasets.store import Split
 from aeshield.pipeline.fingerprints import Fingerprints
 from aeshield.pipeline.params.reading import check_params, load_params
-from aeshield.pipeline.params.trees import overlay, read_yaml, under_preset
+from aeshield.pipeline.params.trees import overlay, parse_yaml, read_yaml, under_preset
 from aeshield.pipeline.trial import try_out
 from tests.pipeline.tiny import change
 
@@ -161,3 +162,8 @@ def test_a_grid_of_budgets_has_round_values_and_its_end():
 def test_a_recipe_differs_by_dataset_only_where_it_says_so():
     shared, own = (params.classifiers["qae_hidden"].train for params in load_params(ROOT / "params.yaml").values())
     assert own == shared.model_copy(update={"adversary": shared.adversary | {"clean_weight": 0}}) != shared
+
+
+def test_the_manuals_example_is_a_whole_file(check):
+    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/parameters.md").read_text(), re.DOTALL)[1]
+    assert len(check(parse_yaml(text, "the manual") | {"inherit": False}).curves) == 2 * 3 * 3

@@ -19,8 +19,8 @@ from aeshield.pipeline.files import read_json
 from aeshield.pipeline.fingerprints import Fingerprints
 from aeshield.report.files import metric_files, plot_files
 from aeshield.report.tables import COUNTS, KEY, join_records
+from tests.pipeline.project.projects import ROOT, is_dead, wait_for
 from tests.pipeline.tiny import Tiny
-from tests.project.projects import ROOT, is_dead, wait_for
 
 STUDY1_DEFENSES = ["none", "dae_hidden", "dae_output", "cascade", "ae", "pca", "retrain"]
 
@@ -209,7 +209,7 @@ def test_pennylane_trains_the_same_classifier(project, tmp_path):
     copy, file = project.copy(tmp_path), "data/work/mnist/0/train/vqc100/model/model.safetensors"
     copy.set("backend", "pennylane")
     assert copy.repro("train@mnist-0-vqc100", "train@mnist-0-mlp")[0] == {"train@mnist-0-vqc100"}
-    assert "aeshield.quantum.reference" in copy.imports.read_text().splitlines()[-1]
+    assert "aeshield.quantum.pennylane.reference" in copy.imports.read_text().splitlines()[-1]
     images = torch.rand(20, 1, 8, 8)
     ours, theirs = (aeshield.load(each / file)(images) for each in (project, copy))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-3)

@@ -1,9 +1,7 @@
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
-from scipy.stats import binomtest
 
 from aeshield import FGSM, MLP, PGD, VQC, Budget, fit
 from aeshield.evaluation import generate
@@ -12,10 +10,8 @@ from aeshield.pipeline.files import read_json
 from aeshield.pipeline.params.tables import Attack
 from aeshield.pipeline.work.attacking import make_set
 from aeshield.pipeline.work.bench import Bench
-from aeshield.pipeline.work.blind import score_set, unpack_set
-from aeshield.pipeline.work.mixed import deal
+from aeshield.pipeline.work.blind import deal, score_set, unpack_set
 from aeshield.pipeline.work.signs import noisy_training_set
-from aeshield.report.tables import COUNTS, KEY, mean_retained, paper_scores, percentages, with_intervals
 
 
 class OneModel(Bench):
@@ -82,59 +78,11 @@ def test_the_mixed_set_has_800_clean_images_and_600_of_each_kind():
     assert len(torch.cat(hands).unique()) == 7200
 
 
-def rates(*rows):
-    shared = {"dataset": "d", "threat": "semi_white", "source": "s", "attack": "fgsm", "norm": "linf"}
-    columns = ["seed", "classifier", "defense", "eps", *COUNTS]
-    return percentages(pd.DataFrame(rows, columns=columns).assign(**shared)[[*KEY, *COUNTS]])
-
-
-def test_retained_accuracy_is_over_what_each_seeds_target_got_right():
-    table = rates(
-        (0, "mlp", "none", 0, 80, 0, 20, 0),
-        (0, "mlp", "pca", 0, 1, 0, 99, 0),
-        (0, "mlp", "pca", 0.1, 88, 0, 12, 0),
-        (0, "mlp", "pca", 0.2, 40, 0, 60, 0),
-        (1, "mlp", "none", 0, 50, 0, 50, 0),
-        (1, "mlp", "pca", 0.1, 30, 0, 70, 0),
-        (1, "mlp", "pca", 0.2, 30, 0, 70, 0),
-    )
-    (row,) = mean_retained(table).itertuples()
-    assert (row.mean_retained, row.sd) == pytest.approx((70, 200**0.5))
-
-
-def test_the_published_counts_give_the_published_score_and_an_honest_accuracy():
-    table = rates((0, "vqc100", "qae_plus", 0.3, 494, 1252, 503, 5751))
-    (row,) = paper_scores(table).itertuples()
-    assert (row.score, row.accuracy) == pytest.approx((78.06, 6.175), abs=0.005)
-    (row,) = with_intervals(table, ["defense"], "accuracy").itertuples()
-    assert (row.low / 100, row.high / 100) == pytest.approx(binomtest(494, 8000).proportion_ci(method="wilson"))
-
-
-@pytest.mark.parametrize("name", ["pgd", "pgd_unclipped"])
-@pytest.mark.parametrize(
-    ("eps", "options", "gradients"),
-    [
-        ([0.01, 0.05, 0.055, 0.1, 0.2, 0.3], {}, 8 + 7 + 5 + 5 + 2),
-        ([0.1, 0.05], {}, 16),
-        ([0.05, 0.1], {"random_start": True}, 16),
-        ([0.05, 0.1], {"step_size": None}, 16),
-    ],
-)
-def test_budgets_share_pgds_first_steps_and_keep_their_own_examples(mlp, digits, name, eps, options, gradients):
-    attack, clean = PGD(**{"steps": 8, "step_size": 0.02, "random_start": False} | options), digits.test[:20]
-    budgets, batches = [Budget(size, clip=name == "pgd") for size in eps], []
-    with mlp.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0]))):
-        made = list(generate_each(mlp, clean.images, clean.labels, attack=attack, budgets=budgets))
-    assert batches.count(len(clean)) == gradients + 1  # a model with a hook is watched for randomness
-    for budget, (examples, _) in zip(budgets, made, strict=True):
-        torch.testing.assert_close(examples, generate(mlp, clean.images, clean.labels, attack=attack, budget=budget))
-
-
-@pytest.mark.parametrize(("shots", "second"), [(100, Budget(0.1)), (None, Budget(0.1, "l2"))])
-def test_random_models_and_unlike_budgets_share_no_steps(shots, second):
+@pytest.mark.parametrize("shots", [100, None])
+def test_each_budget_of_a_sweep_gets_the_examples_that_it_would_alone(shots):
     model, images = VQC(n_qubits=4, n_layers=2, n_classes=3, shots=shots), torch.rand(20, 1, 4, 4)
-    given, attack = (model, images, torch.arange(20) % 3), PGD(steps=8, step_size=0.02, random_start=False)
-    budgets = [Budget(0.05), second]
+    given, attack = (model, images, torch.arange(20) % 3), PGD(steps=8, step_size=0.02)
+    budgets = [Budget(0.05), Budget(0.1), Budget(0.1, "l2")]
     for budget, (examples, _) in zip(budgets, generate_each(*given, attack=attack, budgets=budgets), strict=True):
         assert torch.equal(examples, generate(*given, attack=attack, budget=budget))
 

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from aeshield.pipeline.params.trees import overlay, read_yaml
 from aeshield.pipeline.project.presets import copy_project
 from aeshield.pipeline.project.repository import init_dvc
-from tests.project.projects import ROOT, Project, isolating_variables
+from tests.pipeline.project.projects import ROOT, Project, isolating_variables
 
 HERE = Path(__file__).parent
 

@@ -6,9 +6,9 @@ import pytest
 @pytest.fixture
 def simulated(monkeypatch):
     """Record the size of every batch that the tiles' kernel takes forwards."""
-    from aeshield.quantum import kernels
+    from aeshield.quantum.cpu import tiles
 
-    sizes, run = [], kernels.run
+    sizes, run = [], tiles.run
     signature = inspect.signature(run.py_func)
 
     def counted(*arguments):
@@ -17,5 +17,5 @@ def simulated(monkeypatch):
             sizes.append(given["batch"])
         return run(*arguments)
 
-    monkeypatch.setattr(kernels, "run", counted)
+    monkeypatch.setattr(tiles, "run", counted)
     return sizes

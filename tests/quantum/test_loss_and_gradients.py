@@ -23,7 +23,7 @@ def with_frozen_weights(model):
     return model
 
 
-IN_ONE_PASS = {
+ON_THE_KERNELS = {
     "amplitude": vqc,
     "two qubits": lambda: vqc(n_qubits=2, entangler="cz", topology="line"),
     "padded": lambda: vqc(image_shape=(1, 3, 7), logit_scale=4),
@@ -33,7 +33,7 @@ IN_ONE_PASS = {
     "encoding alone": lambda: with_frozen_weights(vqc(encoding="reuploading")),
     "qae": qae,
 }
-BY_AUTOGRAD = {
+OTHERS = {
     "head": lambda: vqc(linear_head=True),
     "shared wires": lambda: vqc(encoding="reuploading", image_shape=(1, 3, 4)),
     "float64": lambda: vqc().double(),
@@ -68,23 +68,22 @@ def close(step, expected):
 
 
 @pytest.mark.parametrize("of", ["weights", "images"])
-@pytest.mark.parametrize("name", IN_ONE_PASS)
-def test_one_pass_matches_pennylane(name, of, monkeypatch, simulated):
-    model = IN_ONE_PASS[name]()
+@pytest.mark.parametrize("name", ON_THE_KERNELS)
+def test_it_matches_pennylane(name, of, simulated):
+    model = ON_THE_KERNELS[name]()
     images, labels = batch_for(model)
     images[1] = 0
     set_backend("pennylane")
     expected = by_autograd(model, images, labels, of)
     set_backend("numba")
-    monkeypatch.delattr(torch.autograd, "grad")
     close(model.loss_and_gradients(images, labels, of=of), expected)
     assert simulated == [len(images)]
 
 
 @pytest.mark.parametrize("of", ["weights", "images"])
-@pytest.mark.parametrize("name", BY_AUTOGRAD)
+@pytest.mark.parametrize("name", OTHERS)
 def test_other_models_get_autograds_answer(name, of):
-    model = BY_AUTOGRAD[name]()
+    model = OTHERS[name]()
     images, labels = batch_for(model)
     with torch.random.fork_rng(), torch.no_grad():
         step = model.loss_and_gradients(images, labels, of=of)
@@ -102,11 +101,11 @@ def test_pennylane_back_end_runs_no_kernel(simulated):
 @pytest.mark.parametrize("count", [0, 1, 70])
 @pytest.mark.parametrize("name", ["amplitude", "reuploading", "qae"])
 def test_any_batch_on_any_threads(name, count, monkeypatch):
-    model = IN_ONE_PASS[name]()
+    model = ON_THE_KERNELS[name]()
     images, labels = batch_for(model, 2 * count)
     images, labels = images[::2], labels[::2]
     expected = by_autograd(model, images, labels)
-    monkeypatch.setattr("aeshield.quantum.launch._WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr("aeshield.quantum.cpu.run._WORK_FOR_A_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     close(model.loss_and_gradients(images, labels), expected)
 
@@ -114,7 +113,7 @@ def test_any_batch_on_any_threads(name, count, monkeypatch):
 @pytest.mark.parametrize("pixel", [torch.nan, torch.inf])
 @pytest.mark.parametrize("name", ["amplitude", "reuploading", "qae"])
 def test_nan_stays_in_its_row(name, pixel):
-    model = IN_ONE_PASS[name]()
+    model = ON_THE_KERNELS[name]()
     images, labels = batch_for(model)
     images[7, 0, 0, 1] = pixel
     step = model.loss_and_gradients(images, labels, of="images")
@@ -144,7 +143,7 @@ def test_large_logits_do_not_overflow():
 )
 @pytest.mark.parametrize("name", ["amplitude", "reuploading"])
 def test_wrong_arguments_are_refused(name, change, error, message):
-    model = IN_ONE_PASS[name]()
+    model = ON_THE_KERNELS[name]()
     with pytest.raises(error, match=message):
         model.loss_and_gradients(**dict(zip(("images", "labels"), batch_for(model, 2), strict=True)) | change)
 
@@ -180,12 +179,11 @@ def test_subclasses_and_hooks_keep_their_say(alter):
 
 
 @pytest.mark.parametrize("name", ["amplitude", "reuploading", "qae"])
-def test_fit_takes_this_step_unless_there_is_more_to_the_loss(name, monkeypatch):
-    model = IN_ONE_PASS[name]()
+def test_a_constant_penalty_only_shifts_the_loss(name):
+    model = ON_THE_KERNELS[name]()
     (images, labels), twin = batch_for(model), copy.deepcopy(model)
     options = {"epochs": 3, "batch_size": 8, "lr": 0.05}
     expected = fit(twin, images, labels, penalties={lambda model, _: model.weights.sum() * 0 + 1: 1.0}, **options)
-    monkeypatch.delattr(torch.autograd, "grad")
     assert [1 + loss for loss in fit(model, images, labels, **options).losses] == pytest.approx(expected.losses, 1e-4)
 
 

@@ -14,7 +14,7 @@ from aeshield import PGD, QAE, VQC, Defense, Hidden, Noise, certify, evaluate, f
 from aeshield.core.runtime import set_backend
 from aeshield.core.verdict import as_verdict
 from aeshield.defenses.reject import Reject
-from aeshield.quantum import mixed
+from aeshield.quantum.density import states
 from aeshield.quantum.noise import with_noise
 
 NOISE = {"depolarizing": 0.05, "amplitude_damping": 0.1, "phase_damping": 0.07, "readout": 0.03}
@@ -155,7 +155,7 @@ def test_frozen_noisy_vqc_evolves_its_observables_once_and_can_be_certified(monk
         torch.einsum("bi,cij,bj->bc", images.double(), forms, images.double()) / images.square().sum(1)[:, None], logits
     )
     witnesses = certify(model, images, logits.argmax(1)).witness
-    monkeypatch.delattr(mixed, "_evolve")
+    monkeypatch.delattr(states, "_evolve")
     assert (model(witnesses).argmax(1) != logits.argmax(1)).all()
 
 
@@ -345,7 +345,7 @@ def test_rows_are_independent_in_any_precision_and_batch(build):
 def test_shots_on_a_noisy_circuit_take_no_density_matrix_backwards(monkeypatch):
     exact, images = VQC(n_qubits=3, n_layers=2, n_classes=2, noise=NOISE), torch.rand(1, 8, requires_grad=True)
     expected = torch.autograd.grad(exact(images).sum(), images)
-    monkeypatch.delattr(mixed._Entangle, "backward")
+    monkeypatch.delattr(states._Entangle, "backward")
     logits = with_noise(exact, shots=4, noise=NOISE).requires_grad_(False)(images)
     close(torch.autograd.grad(logits.sum(), images), expected)
     close(2 * logits, (2 * logits).round())

@@ -53,7 +53,7 @@ def test_narrow_inputs_cost_one_run_of_their_basis_states(n_qubits, width, simul
         logits = model.requires_grad_(len(leaves) == 2)(images)
         answers = logits, *torch.autograd.grad(logits, leaves, direction)
         torch.testing.assert_close(answers, expected[: len(answers)], rtol=0, atol=1e-5)
-    assert sum(simulated) == 1 + width
+    assert simulated == [1, width, width]  # once while it is frozen, and once more for the weights' gradient
     torch.testing.assert_close(alone, logits[:1], rtol=0, atol=1e-6)
     model.weights.data += 0.1
     assert (model(images) - logits).abs().max() > 1e-3

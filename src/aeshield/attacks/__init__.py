@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from aeshield.attacks.annealing import Annealing
 from aeshield.attacks.apgd import APGD
-from aeshield.attacks.attack import Attack, Search
+from aeshield.attacks.attack import Attack
+from aeshield.attacks.attack import Search as Search
 from aeshield.attacks.carlini_wagner import CarliniWagner
 from aeshield.attacks.decisions import HopSkipJump, RayS
 from aeshield.attacks.fgsm import FGSM
@@ -17,24 +18,7 @@ from aeshield.attacks.pgd import PGD, MomentumPGD
 from aeshield.attacks.random_noise import RandomNoise
 from aeshield.attacks.square import Square
 from aeshield.core.own import resolve
-
-__all__ = [
-    "APGD",
-    "FGSM",
-    "KINDS",
-    "PGD",
-    "Annealing",
-    "Attack",
-    "CarliniWagner",
-    "HopSkipJump",
-    "MomentumPGD",
-    "RandomNoise",
-    "RayS",
-    "Search",
-    "Square",
-    "build_attack",
-    "build_own_attack",
-]
+from aeshield.core.settings import describe_faults
 
 KINDS: dict[str, type[Attack]] = {
     "fgsm": FGSM,
@@ -50,21 +34,26 @@ KINDS: dict[str, type[Attack]] = {
 }
 
 
-def build_attack(kind: str, options: Mapping[str, Any] | None = None) -> Attack:
-    """Make an attack from its kind and options, or raise a ValueError that names what is wrong."""
+def build_attack(kind: str, options: Mapping[str, Any] | None = None) -> Any:
+    """Make what `evaluate` takes as its attack, or raise a ValueError that names what is wrong.
+
+    `kind` is one of ours, `strong` for the suite, or a user's `module:name`: a class that gets these options, a
+    function that also gets them, or an object.
+    """
+    options = options or {}
+    if ":" in kind:
+        # ART's attacks are built later, on the model that they attack.
+        if isclass(target := resolve(kind)) and not hasattr(target, "generate"):
+            return target(**options)
+        return partial(target, **options) if options else target
+    if kind == "strong":
+        if options:
+            raise ValueError(f"The strong suite takes no options, got {', '.join(options)}. Choose one attack instead.")
+        return None
     if kind not in KINDS:
-        raise ValueError(f"There is no attack of kind {kind!r}. The kinds are {', '.join(KINDS)}.")
+        raise ValueError(f"There is no attack of kind {kind!r}. The kinds are strong, {', '.join(KINDS)}.")
     try:
-        return KINDS[kind](**(options or {}))
+        return KINDS[kind](**options)
     except ValidationError as error:
-        faults = "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
-        known = ", ".join(vars(KINDS[kind]()))
+        faults, known = "; ".join(map(str.strip, describe_faults(error).splitlines())), ", ".join(vars(KINDS[kind]()))
         raise ValueError(f"Wrong options for attack {kind!r} ({faults}). It takes {known}.") from None
-
-
-def build_own_attack(name: str, options: Mapping[str, Any]) -> Any:
-    """Make the attack at `module:name`: a class with these options, a function that also gets them, or an object."""
-    target = resolve(name)
-    if isclass(target) and not hasattr(target, "generate"):  # ART's are built later, on the model that they attack
-        return target(**options)
-    return partial(target, **options) if options else target

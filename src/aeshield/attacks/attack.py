@@ -7,7 +7,7 @@ import torch
 from pydantic import ConfigDict
 from torch import Tensor
 
-from aeshield.attacks.objective import Objective, Reading, read_gradient, read_with_gradient, row_batches
+from aeshield.attacks.objective import Objective, Reading, read_with_gradient, row_batches
 from aeshield.core.budget import Budget, moved
 
 Loss = Literal["cross_entropy", "margin"]
@@ -50,8 +50,6 @@ class Attack:
     # The classic attacks are defined by their last iterate; the others return the best one that they met.
     keeps_best: ClassVar[bool] = True
     stops_at_goal: ClassVar[bool] = True
-    # With this and without `keeps_best`, the loop skips `search.reading`.
-    reads_only_gradient: ClassVar[bool] = False
     # These two tell the caller which objective to pass.
     loss: Loss = "margin"
     rivals: int = 0
@@ -113,9 +111,7 @@ class Attack:
         return 16 * int(search.reading.finished.sum()) >= len(search.rows)
 
     def _read(self, objective: Objective, search: Search, *, with_gradient: bool) -> None:
-        if self.reads_only_gradient and not self.keeps_best:
-            search.gradient = read_gradient(objective, search.point, search.rows)
-        elif with_gradient:
+        if with_gradient:
             search.reading, search.gradient = read_with_gradient(objective, search.point, search.rows)
         else:
             search.reading = objective(search.point, search.rows)

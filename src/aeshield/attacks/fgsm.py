@@ -13,7 +13,6 @@ class FGSM(Attack):
     """One step of the whole budget up the gradient."""
 
     keeps_best: ClassVar[bool] = False
-    reads_only_gradient: ClassVar[bool] = True
     loss: Loss = "cross_entropy"
 
     @property

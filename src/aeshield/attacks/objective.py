@@ -1,7 +1,6 @@
 """All that an attack sees of a model: one number an image to raise, and its gradient."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -24,37 +23,16 @@ _BATCH_SIZE = 500
 Objective = Callable[[Tensor, Tensor], Reading]
 
 
-@dataclass(frozen=True)
-class WithHeight:
-    """An objective that can also give its height alone, for attacks that read nothing else."""
-
-    read: Objective
-    height: Callable[[Tensor, Tensor], Tensor]
-
-    def __call__(self, points: Tensor, rows: Tensor) -> Reading:
-        return self.read(points, rows)
-
-
 @torch.enable_grad()
 def read_with_gradient(objective: Objective, points: Tensor, rows: Tensor) -> tuple[Reading, Tensor]:
     """Return the reading and its height's gradient, with 0 for entries that are NaN or missing."""
     points = points.detach().requires_grad_()
     reading = objective(points, rows)
-    return reading._replace(height=reading.height.detach()), _slope(reading.height, points)
-
-
-@torch.enable_grad()
-def read_gradient(objective: Objective, points: Tensor, rows: Tensor) -> Tensor:
-    """Return that gradient alone."""
-    points = points.detach().requires_grad_()
-    height = objective.height(points, rows) if isinstance(objective, WithHeight) else objective(points, rows).height
-    return _slope(height, points)
-
-
-def _slope(height: Tensor, points: Tensor) -> Tensor:
     # Sum, not mean: an image's gradient must not depend on the size of its batch.
-    gradient = torch.autograd.grad(height.sum(), points, allow_unused=True)[0] if height.requires_grad else None
-    return torch.zeros_like(points) if gradient is None else gradient.nan_to_num(0.0)
+    height = reading.height.sum()
+    gradient = torch.autograd.grad(height, points, allow_unused=True)[0] if height.requires_grad else None
+    gradient = torch.zeros_like(points) if gradient is None else gradient.nan_to_num(0.0)
+    return reading._replace(height=reading.height.detach()), gradient
 
 
 @torch.no_grad()
@@ -67,7 +45,7 @@ def read_all(objective: Objective, points: Tensor) -> Reading:
 def all_gradients(objective: Objective, points: Tensor) -> Iterator[Tensor]:
     """Yield the gradients at one point for each of the objective's rows, batch by batch."""
     for rows in row_batches(points):
-        yield read_gradient(objective, points[rows], rows)
+        yield read_with_gradient(objective, points[rows], rows)[1]
 
 
 def row_batches(images: Tensor) -> tuple[Tensor, ...]:

@@ -16,7 +16,6 @@ class PGD(SteppedAttack):
     """Equal steps up the gradient: of `step_size`, of `step_fraction` × eps, or else of 2.5 eps / steps."""
 
     keeps_best: ClassVar[bool] = False
-    reads_only_gradient: ClassVar[bool] = True
     steps: PositiveInt = 40
     step_size: PositiveFloat | None = None
     step_fraction: PositiveFloat | None = None

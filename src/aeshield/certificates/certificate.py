@@ -12,7 +12,7 @@ from torch import Tensor
 from aeshield.certificates.boundary import Boundary
 from aeshield.certificates.front import Chain, LinearFront, chain_of
 from aeshield.core.budget import UNIT_RANGE, Bounds, limits, widened
-from aeshield.core.precision import full_precision
+from aeshield.core.torch_modes import full_precision
 from aeshield.core.verdict import Verdict, judge
 from aeshield.intake.adapter import Adapter
 from aeshield.intake.data import Array

@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from aeshield.classifiers.vqc import VQC
-from aeshield.core.convolutions import Doubling, Halving
+from aeshield.core.layers import Dense
 from aeshield.core.modules import alteration
-from aeshield.core.products import Dense
 from aeshield.defenses.autoencoder import Autoencoder
 from aeshield.defenses.blur import Blur
-from aeshield.defenses.defense import Defense
-from aeshield.defenses.encoder import Encoder
+from aeshield.defenses.defense import Defense, Encoder
 from aeshield.defenses.hidden import Hidden
 from aeshield.defenses.normalize import Normalize
 from aeshield.defenses.pca import PCA
@@ -22,11 +20,11 @@ from aeshield.defenses.reject import Reject
 from aeshield.defenses.subspace import Subspace
 from aeshield.intake.adapter import Adapter
 from aeshield.intake.own import Own
-from aeshield.quantum.converted import Converted
+from aeshield.quantum.pennylane.converted import Converted
 
 # In evaluation mode, each of these is affine whatever its options.
 _AFFINE = {
-    *(Blur, Normalize, PCA, Subspace, Dense, Halving, Doubling),
+    *(Blur, Normalize, PCA, Subspace, Dense),
     *(nn.Identity, nn.Flatten, nn.Unflatten, nn.Linear, nn.PixelShuffle, nn.PixelUnshuffle, nn.Upsample),
     *(nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Dropout, nn.Dropout1d, nn.Dropout2d),
     *(nn.AvgPool1d, nn.AvgPool2d, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d),

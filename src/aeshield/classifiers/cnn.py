@@ -3,12 +3,11 @@
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from aeshield.core.convolutions import halving_convolutions
+from aeshield.core.layers import Dense, halving_convolutions
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import Dense
 
 
-class CNN(Model):
+class CNN(Model, kind="cnn"):
     """5×5 convolutions of stride 2 with these `channels`, then one `hidden` layer, all with ReLU."""
 
     @validate_call

@@ -6,11 +6,11 @@ from itertools import pairwise
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
+from aeshield.core.layers import Dense
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import Dense
 
 
-class MLP(Model):
+class MLP(Model, kind="mlp"):
     """Layers of the `hidden` widths, with weights drawn from N(0, init_std²) and biases of 0."""
 
     @validate_call

@@ -7,21 +7,16 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
-from aeshield.core.model import Step, output_loss
-from aeshield.core.modules import is_unaltered, registered
-from aeshield.core.precision import full_precision
-from aeshield.core.transforms import eager
-from aeshield.quantum import direct
-from aeshield.quantum.ansatz import Entangler, Topology
-from aeshield.quantum.embedding import embed, fit_register
-from aeshield.quantum.meter import Meter
-from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
+from aeshield.core.model import output_loss
+from aeshield.core.torch_modes import eager, full_precision
+from aeshield.quantum.encodings import Uploads, amplitudes, embed, fit_register, fit_wires
+from aeshield.quantum.measurement import Measurement
+from aeshield.quantum.model import CircuitModel, Entangler, ImageShape, Ranges, Topology
 from aeshield.quantum.noise import Noise, Shots
 from aeshield.quantum.readout import z_signs
-from aeshield.quantum.uploads import Uploads, fit_wires
 
 
-class VQC(CircuitModel):
+class VQC(CircuitModel, kind="vqc"):
     """An encoding, then layers of `Rot`s and entanglers; logit c is `logit_scale` × ⟨Z⟩ on wire c.
 
     Classes past the last wire read products of Zs: on each pair of wires, then each triple, and so on. That serves
@@ -84,35 +79,15 @@ class VQC(CircuitModel):
     @eager
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to logits (batch, classes)."""
-        weights, meter, head = registered(self, "weights"), registered(self, "_meter"), self.head
-        if self.uploads is None:  # the meter normalises, in the same pass as the circuit
-            means = meter.of_images(self.shaped(images), weights)
+        if self.uploads is None:  # the measurement normalises, in the same pass as the circuit
+            state, angles = amplitudes(self.shaped(images), self.n_qubits, self.weights.dtype), None
         else:
             state, angles = self.circuit_inputs(images)
-            means = meter.forward(state, weights, angles)
-        if head is not None:
+        means = self._measurement(state, self.weights, angles)
+        if self.head is not None:
             with full_precision(means):
-                means = head(means)
+                means = self.head(means)
         return means if self.logit_scale == 1 else self.logit_scale * means
-
-    def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
-        meter, uploads = registered(self, "_meter"), registered(self, "uploads")
-        if targets is None or self.head is not None or (observables := meter.exact_observables) is None:
-            return None
-        if not is_unaltered(self):  # the kernels would skip a subclass's methods, and any hooks
-            return None
-        weights = registered(self, "weights")
-        encoding = () if uploads is None else (registered(uploads, "scale"), registered(uploads, "bias"))
-        return direct.step(
-            meter.simulator,
-            observables,
-            self.shaped(inputs),
-            targets,
-            weights,
-            encoding,
-            of_images=of_images,
-            scale=self.logit_scale,
-        )
 
     def circuit_inputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """Map images (batch, ...) to the circuit's first states (batch, 1, width) and its uploads' angles, if any."""
@@ -126,7 +101,7 @@ class VQC(CircuitModel):
     def final_state(self, images: Tensor) -> Tensor:
         """Map images (batch, ...) to the real and imaginary parts (batch, 2, amplitudes) of the circuit's output."""
         state, angles = self.circuit_inputs(images)
-        return self._meter.simulator(state, self.weights, angles)
+        return self._measurement.simulator(state, self.weights, angles)
 
     def lipschitz_penalty(self, inputs: Tensor) -> Tensor:
         """Return Σ ‖w‖² ‖H‖² over the encoding's gates exp(−i (w·x + b) H), as in Berberich et al., 2024.
@@ -146,7 +121,7 @@ class VQC(CircuitModel):
         They are as accurate as the circuit, which runs in the model's own dtype. They need amplitude encoding and no
         shots. With a `width`, they are for inputs of that many values.
         """
-        forms = self._meter.quadratic_forms(self.weights, width or math.prod(self.image_shape))
+        forms = self._measurement.quadratic_forms(self.weights, width or math.prod(self.image_shape))
         if self.head is not None:
             forms = torch.tensordot(self.head.weight.double(), forms, 1)
             forms.diagonal(dim1=1, dim2=2).add_(0 if self.head.bias is None else self.head.bias[:, None])
@@ -161,5 +136,5 @@ class VQC(CircuitModel):
     def _build_circuits(self, shots: int | None, noise: Noise) -> None:
         uploading_layers = 0 if self.uploads is None else len(self.uploads.scale)
         circuit = self._layers(channels=noise.channels(self.n_qubits), uploading_layers=uploading_layers)
-        self._meter = Meter(circuit, self._signs, shots=shots, readout=noise.readout)
+        self._measurement = Measurement(circuit, self._signs, shots=shots, readout=noise.readout)
         self.circuit = circuit

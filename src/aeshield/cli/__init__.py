@@ -1,4 +1,4 @@
-"""The `aeshield` command. A module that `app` imports must import nothing heavy, so that `--help` is instant."""
+"""The `aeshield` command. A module that `commands` imports must import nothing heavy, so that `--help` is instant."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Whatever goes wrong becomes one line on stderr."""
-    from aeshield.cli.app import app
+    from aeshield.cli.commands import app
     from aeshield.cli.errors import explain, warn
 
     arguments = sys.argv[1:] if arguments is None else arguments

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from aeshield.certificates import certify
-from aeshield.cli.choices import DataChoice, ModelChoice
+from aeshield.cli.options import DataChoice, ModelChoice
 from aeshield.cli.results import accuracy, accuracy_cells, dataset_name, with_origin, write_results
 from aeshield.cli.subjects import open_data, open_model
 from aeshield.cli.terminal import aside, clock, print_json, print_table

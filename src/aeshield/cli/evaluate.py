@@ -10,10 +10,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from aeshield.attacks import build_attack, build_own_attack
-from aeshield.cli.choices import AttackChoice, DataChoice, ModelChoice
+from aeshield.attacks import build_attack
 from aeshield.cli.errors import warn
-from aeshield.cli.options import keywords
+from aeshield.cli.options import AttackChoice, DataChoice, ModelChoice, keywords
 from aeshield.cli.results import accuracy, accuracy_cells, dataset_name, with_origin, write_results
 from aeshield.cli.subjects import Subject, open_data, open_model
 from aeshield.cli.terminal import aside, print_json, print_table
@@ -31,7 +30,7 @@ def run(
 ) -> None:
     options = keywords(threat.options, "--attack-option")
     with aside():
-        attack = _open_attack(threat.name, options)
+        attack = build_attack(threat.name, options)
         subject, test = open_data(data, open_model(choice))
         source = _open_source(threat.source, choice, subject) if threat.source else None
         outcomes = evaluate(
@@ -70,16 +69,6 @@ def run(
         print_table([_for_reading(row, outcome) for row, outcome in zip(rows, outcomes, strict=True)])
     if out:
         write_results(document | {"examples": _examples(outcomes, test.labels, subject.classes or ())}, out)
-
-
-def _open_attack(name: str, options: dict[str, Any]) -> Any:
-    if ":" in name:
-        return build_own_attack(name, options)
-    if name != "strong":
-        return build_attack(name, options)
-    if options:
-        raise ValueError("The strong suite takes no --attack-option. Choose one --attack, such as pgd.")
-    return None
 
 
 def _open_source(name: str, choice: ModelChoice, subject: Subject) -> Subject:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from aeshield.cli.choices import ModelChoice
+from aeshield.cli.options import ModelChoice
 from aeshield.cli.subjects import open_model
 from aeshield.cli.terminal import aside, clock, print_json, print_table, progress
 from aeshield.core.verdict import NO_CLASS, Verdict

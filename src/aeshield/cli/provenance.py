@@ -17,7 +17,7 @@ from aeshield.pipeline.params.trees import read_yaml
 from aeshield.pipeline.tickets import edited_code
 from aeshield.report.document import Origin
 from aeshield.report.page import flatten
-from aeshield.report.privacy import anonymous
+from aeshield.report.text import anonymous
 
 Stages = Mapping[str, Mapping[str, Any]]
 

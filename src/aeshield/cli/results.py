@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from aeshield.cli.choices import DataChoice
 from aeshield.cli.git import describe_commit
+from aeshield.cli.options import DataChoice
 from aeshield.cli.subjects import Subject
 from aeshield.core.intervals import wilson_interval
 from aeshield.report.versions import versions

@@ -12,9 +12,8 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from aeshield.cli.choices import DataChoice, ModelChoice
 from aeshield.cli.errors import warn
-from aeshield.cli.options import keywords, numbers
+from aeshield.cli.options import DataChoice, ModelChoice, keywords, numbers
 from aeshield.core.checkpoint import load
 from aeshield.core.model import Shape
 from aeshield.core.own import resolve

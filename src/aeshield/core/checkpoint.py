@@ -1,6 +1,5 @@
 """Save and load a classifier or a whole defense. A file holds numbers and JSON, and never code."""
 
-import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,7 +51,7 @@ def load(path: str | Path, *, own: Iterable[Target] = ()) -> Model:
 
 
 def _describe(model: torch.nn.Module) -> dict[str, Any]:
-    if not (isinstance(model, Model) and type(model).__module__.startswith("aeshield.")):
+    if not (isinstance(model, Model) and "kind" in vars(type(model))):
         raise ValueError(
             f"A file holds no code, so {type(model).__name__} cannot be saved as it is. "
             "Build it as aeshield.Own(YourClass, image_shape=…, options={…})."
@@ -75,10 +74,9 @@ def _without_filled_shapes(description: dict[str, Any]) -> dict[str, Any]:
 
 def _rebuild(description: dict[str, Any], own: list[Target]) -> Model:
     keywords = description["options"] | {name: _rebuild(part, own) for name, part in description["parts"].items()}
-    if description["kind"] != "own":
-        return model_class(description["kind"])(**keywords)
-    target = _passed_by_caller(keywords.pop("target"), own)
-    return importlib.import_module("aeshield.intake.own").Own(target, **keywords)
+    if description["kind"] == "own":
+        keywords["target"] = _passed_by_caller(keywords["target"], own)
+    return model_class(description["kind"])(**keywords)
 
 
 def _passed_by_caller(wanted: str, own: list[Target]) -> Target:

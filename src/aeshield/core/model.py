@@ -1,34 +1,37 @@
 """The base of every model that can be built from a recipe and saved."""
 
 import importlib
-import importlib.util
 import inspect
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 Shape = tuple[int, int, int]  # (channels, height, width)
 
-_FAMILIES = ("aeshield.classifiers", "aeshield.defenses")
+_PACKAGE = Path(__file__).parents[1]
+_FAMILIES = ("classifiers", "defenses", "intake")
+_KINDS: dict[str, type["Model"]] = {}
 
 
 class ShapeError(ValueError):
     """A model was given images of a shape that it was not built for."""
 
 
-class Step(NamedTuple):
-    """A batch's mean loss, the logits or fidelities that it came from, and its gradients, all without a graph."""
-
-    loss: float
-    outputs: Tensor
-    gradients: tuple[Tensor, ...]
-
-
 class Model(nn.Module):
-    """A module that remembers the keywords that built it. Its `kind` is the name of its file."""
+    """A module that remembers the keywords that built it. `class MLP(Model, kind="mlp")` registers it under a kind.
+
+    Saved files and `params.yaml` name a model by its kind, which must therefore never change. Its file may.
+    """
+
+    kind = ""
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        if kind:
+            cls.kind, _KINDS[kind] = kind, cls
 
     def __init__(self, **config: Any) -> None:
         """Keep the constructor's keywords: JSON values, or other models."""
@@ -37,10 +40,6 @@ class Model(nn.Module):
         # Where they are known: the name of each logit, and how the dataset made images of raw inputs.
         self.classes: Sequence[str] | None = _from_parts(config, "classes")
         self.preprocessing: Mapping[str, Any] | None = _from_parts(config, "preprocessing")
-
-    @property
-    def kind(self) -> str:
-        return type(self).__module__.rpartition(".")[2]
 
     @property
     def image_shape(self) -> Shape:
@@ -86,10 +85,6 @@ class Model(nn.Module):
         """Return what training minimises on a batch."""
         return plain_loss(self, inputs, targets)
 
-    def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
-        """Differentiate `loss` by the trainable parameters or the images, if the model can do so without autograd."""
-        return None
-
 
 def long_axes(shape: Sequence[int]) -> list[int]:
     """Leave out the axes of length 1, which do not change the order of an image's values."""
@@ -123,14 +118,14 @@ def output_loss(output: Tensor, targets: Tensor) -> Tensor:
 
 
 def model_class(kind: str) -> type[Model]:
-    """Find the model that `classifiers/<kind>.py` or `defenses/<kind>.py` defines, and import nothing else."""
-    for family in _FAMILIES:
-        name = f"{family}.{kind}"
-        if kind.isidentifier() and importlib.util.find_spec(name):
-            for _, member in inspect.getmembers(importlib.import_module(name), inspect.isclass):
-                if issubclass(member, Model) and member.__module__ == name:
-                    return member
-    raise ValueError(f"There is no model of kind {kind!r}. A kind is a file's name in {' or '.join(_FAMILIES)}.")
+    """Return the class of a kind. Only its own file is imported, so that a network does not wait for the simulator."""
+    for family in () if kind in _KINDS else _FAMILIES:
+        for file in (_PACKAGE / family).rglob("*.py"):
+            if f'kind="{kind}"):'.encode() in file.read_bytes():
+                importlib.import_module(".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts))
+    if kind not in _KINDS:
+        raise ValueError(f"There is no model of kind {kind!r}. docs/parameters.md lists the kinds.")
+    return _KINDS[kind]
 
 
 def build(kind: str, options: Mapping[str, Any], *, image_shape: Shape, n_classes: int) -> Model:

@@ -9,12 +9,6 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 _KNOWN_PACKAGES = ("aeshield.", "torch.nn.modules.")
 
 
-def registered(module: nn.Module, name: str) -> Any:
-    """Do `getattr` for a parameter or a part, several times sooner: torch finds those only after an AttributeError."""
-    found = module._parameters.get(name, module._modules.get(name))
-    return getattr(module, name) if found is None else found
-
-
 def alteration(module: Any) -> str | None:
     """Say how one module, leaving its parts aside, may differ from a class of ours or of torch's; None if it cannot."""
     if not (isinstance(module, nn.Module) and _is_known(type(module))):

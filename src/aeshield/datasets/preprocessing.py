@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -13,7 +14,6 @@ import torch
 from torch import Tensor
 
 from aeshield.core.model import Shape
-from aeshield.datasets.bounds import Bounds, checked_bounds, evident_bounds, scaled
 from aeshield.datasets.limits import check_dataset
 from aeshield.datasets.pictures import picture_shape, read_picture
 from aeshield.datasets.store import resized, to_8_bits
@@ -21,6 +21,7 @@ from aeshield.datasets.store import resized, to_8_bits
 _LUMA = (0.299, 0.587, 0.114)
 _PIXEL_NAME = re.compile(r"(pixel|pix|px)[\W_]*\d.*|\d+x\d+", re.IGNORECASE)
 _CHUNK_VALUES = 2**18
+Bounds = Sequence[Any]  # (low, high), each a number, or one number for each feature
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,59 @@ def for_model(
     return replace(new, shape=saved.shape, channels_last=saved.channels_last if is_flat else new.channels_last)
 
 
+def checked_bounds(bounds: Bounds, n_features: int) -> list[Any]:
+    """Return stated bounds as JSON values."""
+    try:
+        low, high = (np.asarray(side, dtype=float) for side in bounds)
+        fits = all(side.shape in ((), (n_features,)) and np.isfinite(side).all() for side in (low, high))
+    except (TypeError, ValueError):
+        fits = False
+    if not fits or (low > high).any() or (low == high).all():
+        each = f", or a list of {n_features} with one for each feature" if n_features > 1 else ""
+        raise ValueError(f"bounds must be (low, high) with low below high, each a number{each}. Got {bounds}.")
+    return [low.tolist(), high.tolist()]
+
+
+def evident_bounds(arrays: Sequence[np.ndarray], *, pixels: bool) -> list[Any]:
+    """Tell the bounds from the values, which may be `pixels`, or say that they must be stated."""
+    low, high = float(np.min([array.min() for array in arrays])), float(np.max([array.max() for array in arrays]))
+    if not np.isfinite([low, high]).all():
+        raise ValueError("The data hold NaN or infinite values. Fill them in, or remove those images.")
+    dtypes = {array.dtype.str[1:] for array in arrays}
+    found = f"The values run from {low:g} to {high:g}"
+    if low >= 0 and high <= 1:
+        return [0.0, 1.0]
+    if pixels and low >= 0 and all(array.dtype.kind != "f" or _is_whole(array) for array in arrays):
+        white = 65535 if dtypes == {"u2"} and high > 255 else 255
+        typed = dtypes == {"u1"} or white == 65535
+        if high <= white and (typed or high >= 128):
+            if high < (white / 4 if typed else white):
+                warnings.warn(f"{found}, and are read as pixels of 0 to {white}. State `bounds` if not.", stacklevel=2)
+            return [0.0, float(white)]
+    raise ValueError(
+        f"{found}, so their range is not evident. State the lowest and highest that a value can be, such as "
+        f"bounds=({low:g}, {high:g}), or a list of lows and a list of highs with one for each feature."
+    )
+
+
+def scaled(values: np.ndarray, bounds: Bounds, features: Sequence[str] | None = None) -> np.ndarray:
+    """Map values (count, features) to float32 in [0, 1]. A feature whose bounds are equal becomes 0."""
+    # Rounded as the values were, so that float32's 7.9 is not above a bound of 7.9.
+    dtype = values.dtype if values.dtype.kind == "f" else np.dtype(float)
+    low, high = (np.asarray(side, dtype).astype(float) for side in bounds)
+    if not ((values.min(0) >= low) & (values.max(0) <= high)).all():
+        row, column = np.argwhere(~((values >= low) & (values <= high)))[0]
+        lowest, highest = (np.broadcast_to(side, values.shape[1])[column] for side in (low, high))
+        name = repr(features[column]) if features else f"Value {column} of an image"
+        raise ValueError(
+            f"{name} is {float(values[row, column]):.10g}, outside its bounds ({lowest:.10g}, {highest:.10g}). "
+            "Correct the data, or load them with wider `bounds`."
+        )
+    shifted = values - low
+    shifted /= np.where(high > low, high - low, 1)
+    return shifted.astype(np.float32)
+
+
 def _layout(shape: Sequence[int]) -> tuple[Shape, bool]:
     """Read (height, width), (channels, height, width) or (height, width, 1 or 3), and say if channels come last."""
     if len(shape) == 2:
@@ -176,3 +230,7 @@ def _fitted(images: Tensor, shape: Shape) -> Tensor:
         images = (_LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue).clamp_(0, 1)
     images = resized(images.contiguous(), (images.shape[1], shape[1], shape[2]))
     return torch.where(is_8_bit, to_8_bits(images), images)
+
+
+def _is_whole(array: np.ndarray) -> bool:
+    return all((chunk == chunk.round()).all() for chunk in np.array_split(array, 1 + array.size // 2**20))

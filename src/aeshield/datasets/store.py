@@ -74,9 +74,9 @@ def write_dataset(dataset: Dataset, path: Path) -> None:
 
 def read_dataset(path: str | Path) -> Dataset:
     """Read a file that `write_dataset` made."""
-    classes = read_classes(path)
+    header = read_header(path)
     train, validation, test = (read_split(path, name) for name in SPLITS)
-    return Dataset(classes, train, validation, test, read_preprocessing(path))
+    return Dataset(header["classes"], train, validation, test, header["preprocessing"])
 
 
 def read_split(path: str | Path, name: str) -> Split:
@@ -85,19 +85,12 @@ def read_split(path: str | Path, name: str) -> Split:
     return Split(images.float().div_(255) if images.dtype == torch.uint8 else images, tensors["labels"])
 
 
-def read_classes(path: str | Path) -> list[str]:
-    return _header(path)["classes"]
-
-
-def read_preprocessing(path: str | Path) -> dict[str, Any] | None:
-    return _header(path).get("preprocessing")
-
-
-def _header(path: str | Path) -> dict[str, Any]:
+def read_header(path: str | Path) -> dict[str, Any]:
+    """Return a stored dataset's `classes` and `preprocessing`."""
     labels, header = read_tensors(path, prefix="test.labels")
     if not labels:
         raise ValueError(f"{path} holds no dataset. Is it a model?")
-    return header
+    return {key: header.get(key) for key in ("classes", "preprocessing")}
 
 
 def _packed(images: Tensor) -> Tensor:

@@ -9,11 +9,11 @@ from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from aeshield.core.layers import matmul
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import matmul, of_weights
 
 
-class Autoencoder(Model):
+class Autoencoder(Model, kind="autoencoder"):
     """pixels - hidden - bottleneck - hidden reversed - pixels, then a sigmoid; weights from U(±init_range).
 
     Without an `activation` each half is one affine map. We then multiply its matrices first, from the
@@ -63,7 +63,6 @@ class Autoencoder(Model):
             features = matmul(features.relu(), weight) + bias
         return features
 
-    @of_weights
     def _encoder_layers(self) -> list[tuple[Tensor, Tensor]]:
         layers = list(zip(self.encoder_weights, self.encoder_biases, strict=True))
         if not self.is_linear:
@@ -73,7 +72,6 @@ class Autoencoder(Model):
             matrix, offset = matmul(matrix, weight), offset.addmv(matrix, bias)
         return [(matrix, offset)]
 
-    @of_weights
     def _decoder_product(self) -> Tensor:
         """The bias rides along as a last row, which a code reads through an appended 1."""
         (weight, bias), *outer = zip(self.decoder_weights, self.decoder_biases, strict=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 from aeshield.core.model import Model, Shape
 
 
-class BitDepth(Model):
+class BitDepth(Model, kind="bit_depth"):
     """Round each pixel to one of 2**bits levels in [0, 1]."""
 
     @validate_call

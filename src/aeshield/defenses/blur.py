@@ -7,7 +7,7 @@ from torch import Tensor
 from aeshield.core.model import Model, Shape
 
 
-class Blur(Model):
+class Blur(Model, kind="blur"):
     """Average each pixel with Gaussian weights, `sigma` pixels wide, over the pixels that lie in the image."""
 
     @validate_call

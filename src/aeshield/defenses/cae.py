@@ -1,16 +1,18 @@
 """Study 2's classical baseline: a convolutional autoencoder without biases."""
 
 import math
+from typing import Any
 
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from aeshield.core.convolutions import Doubling, Halving
+from aeshield.core.layers import Dense
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import Dense
+
+_LAYER: dict[str, Any] = dict(kernel_size=3, stride=2, padding=1, bias=False)
 
 
-class CAE(Model):
+class CAE(Model, kind="cae"):
     """Two 3×3 convolutions of stride 2, a dense layer to the `bottleneck`, and the way back, then a sigmoid."""
 
     @validate_call
@@ -21,9 +23,9 @@ class CAE(Model):
         (depth, height, width), (outer, inner) = image_shape, channels
         grid = (inner, math.ceil(height / 4), math.ceil(width / 4))
         self.encoder = nn.Sequential(
-            Halving(depth, outer, 3, padding=(1, 1), bias=False),
+            nn.Conv2d(depth, outer, **_LAYER),
             nn.ReLU(inplace=True),
-            Halving(outer, inner, 3, padding=(1, 1), bias=False),
+            nn.Conv2d(outer, inner, **_LAYER),
             nn.ReLU(inplace=True),
             nn.Flatten(),
             Dense(math.prod(grid), bottleneck, bias=False),
@@ -32,9 +34,9 @@ class CAE(Model):
             Dense(bottleneck, math.prod(grid), bias=False),
             nn.ReLU(),
             nn.Unflatten(1, grid),
-            Doubling(inner, outer),
+            nn.ConvTranspose2d(inner, outer, output_padding=1, **_LAYER),
             nn.ReLU(inplace=True),
-            Doubling(outer, depth),
+            nn.ConvTranspose2d(outer, depth, output_padding=1, **_LAYER),
             nn.Sigmoid(),
         )
 

@@ -3,12 +3,11 @@
 from pydantic import NonNegativeFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
-from aeshield.core.convolutions import halving_convolutions
+from aeshield.core.layers import Dense, halving_convolutions
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import Dense
 
 
-class ConvEncoder(Model):
+class ConvEncoder(Model, kind="conv_encoder"):
     """Convolutions of stride 2 with these `channels`, one `hidden` layer, and a linear map to the `bottleneck`.
 
     With a `contrast`, each pixel x first becomes sigmoid(contrast × (x − 0.5)). That leaves an attacker little hold

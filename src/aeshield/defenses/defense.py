@@ -9,7 +9,7 @@ from aeshield.core.model import Model
 from aeshield.core.verdict import Verdict, as_verdict
 
 
-class Defense(Model):
+class Defense(Model, kind="defense"):
     """Classify what `front` makes of an image: a reconstruction or a code. `classifier` may be a defense itself.
 
     A front end returns a tensor, or a tensor and a fidelity (batch,), as the QAE does.
@@ -32,3 +32,25 @@ class Defense(Model):
         if fidelity.shape != images.shape[:1]:
             raise ValueError(f"A front end's second output is a fidelity (batch,), got {tuple(fidelity.shape)}.")
         return purified, fidelity
+
+
+class Encoder(Model, kind="encoder"):
+    """Give the codes of any `autoencoder` that has an `encode` method."""
+
+    def __init__(self, *, autoencoder: Model) -> None:
+        super().__init__(autoencoder=autoencoder)
+        if not hasattr(autoencoder, "encode"):
+            raise ValueError(f"A model of kind {autoencoder.kind!r} has no code to classify: it lacks `encode`.")
+        self.autoencoder: Any = autoencoder
+
+    @property
+    def n_parameters(self) -> int:
+        weights = self.autoencoder.state_dict()
+        return sum(tensor.numel() for name, tensor in weights.items() if not name.startswith("decoder"))
+
+    def shaped(self, images: Tensor) -> Tensor:
+        return self.autoencoder.shaped(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Map images (batch, *image_shape) to codes (batch, 1, 1, bottleneck): one row of an image."""
+        return self.autoencoder.encode(images)[:, None, None]

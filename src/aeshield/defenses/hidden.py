@@ -8,10 +8,10 @@ from pydantic import PositiveInt, validate_call
 from torch import Tensor
 
 from aeshield.core.model import Model, Shape, build
-from aeshield.defenses.encoder import Encoder
+from aeshield.defenses.defense import Encoder
 
 
-class Hidden(Model):
+class Hidden(Model, kind="hidden"):
     """Give the code of an `encoder` to a `head`. Each is a recipe, such as `{"kind": "mlp", "hidden": [100]}`."""
 
     @validate_call

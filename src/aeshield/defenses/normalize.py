@@ -7,7 +7,7 @@ from torch import Tensor
 from aeshield.core.model import Model, Shape
 
 
-class Normalize(Model):
+class Normalize(Model, kind="normalize"):
     """Map x to (x − mean) / std. Each is one number, one for each channel, or one for each feature."""
 
     _mean: Tensor

@@ -7,13 +7,13 @@ import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor
 
+from aeshield.core.layers import matmul
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import matmul
 
 _MOST_PIXELS = 2**14
 
 
-class PCA(Model):
+class PCA(Model, kind="pca"):
     """Project on the `bottleneck` directions in which the training images vary most, or on all if there are fewer."""
 
     mean: Tensor

@@ -7,14 +7,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
-from aeshield.core.model import Step
-from aeshield.core.modules import is_unaltered
-from aeshield.core.transforms import eager
-from aeshield.quantum import direct
-from aeshield.quantum.ansatz import Entangler, Topology
+from aeshield.core.torch_modes import eager
 from aeshield.quantum.circuit import Circuit, Gate, adjoint_weights
-from aeshield.quantum.embedding import amplitudes, embed, fit_register
-from aeshield.quantum.model import CircuitModel, ImageShape, Ranges
+from aeshield.quantum.encodings import amplitudes, embed, fit_register
+from aeshield.quantum.model import CircuitModel, Entangler, ImageShape, Ranges, Topology
 from aeshield.quantum.noise import Noise, Shots, misread, sample, with_gradient_of
 from aeshield.quantum.readout import probabilities
 from aeshield.quantum.simulator import Simulator
@@ -22,7 +18,7 @@ from aeshield.quantum.simulator import Simulator
 _LEAST_PROBABILITY = 1e-30  # the square root has no derivative at 0
 
 
-class QAE(CircuitModel):
+class QAE(CircuitModel, kind="qae"):
     """Encode, replace the last `n_trash` wires by |0⟩, and decode with the encoder's adjoint."""
 
     _trash_is_zero: Tensor
@@ -79,12 +75,6 @@ class QAE(CircuitModel):
         weights = self.weights
         state = amplitudes(self.shaped(images), self.n_qubits, weights.dtype)
         return self._swap_test(self._encoder.expectations(state, weights, self._trash_is_zero).squeeze(1))
-
-    def fused_step(self, inputs: Tensor, targets: Tensor | None, *, of_images: bool = False) -> Step | None:
-        if self.shots is not None or self.noise.readout or not is_unaltered(self):
-            return None
-        images = self.shaped(inputs)
-        return direct.step(self._encoder, self._trash_is_zero, images, None, self.weights, of_images=of_images)
 
     @eager
     def final_state(self, images: Tensor) -> Tensor:

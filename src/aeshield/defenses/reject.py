@@ -29,7 +29,7 @@ class Signals(NamedTuple):
         return self.fidelity + self.margin / 2
 
 
-class Reject(Model):
+class Reject(Model, kind="reject"):
     """A classifier or a `defense` that accepts an image only if its confidence reaches the `threshold`."""
 
     classifies = True

@@ -6,13 +6,13 @@ import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
+from aeshield.core.layers import matmul
 from aeshield.core.model import Model, Shape
-from aeshield.core.products import matmul, of_weights
 from aeshield.defenses.pca import check_width, principal_directions
-from aeshield.quantum.embedding import embed, fit_register
+from aeshield.quantum.encodings import embed, fit_register
 
 
-class Subspace(Model):
+class Subspace(Model, kind="subspace"):
     """The rows of an encoder unitary on which every trash qubit reads 0: an orthonormal `basis` of a subspace.
 
     The last `n_latent` wires hold the code, and all others, at least one, are trash. The basis starts as the subspace
@@ -31,7 +31,6 @@ class Subspace(Model):
         self.rows = nn.Parameter(torch.eye(2 ** (self.n_qubits - self.n_trash), math.prod(image_shape)) / pace)
 
     @property
-    @of_weights
     def basis(self) -> Tensor:
         """The orthonormal rows (2**latent qubits, pixels) that Gram-Schmidt makes of the weights."""
         triangle = torch.linalg.cholesky(self.rows @ self.rows.T)

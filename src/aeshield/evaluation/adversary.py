@@ -1,10 +1,10 @@
 """Adversarial training (Madry et al.): learn from PGD's examples, and be judged by a stronger attack."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -12,12 +12,11 @@ from torch.nn.functional import cross_entropy
 from aeshield.attacks import APGD, PGD
 from aeshield.attacks.attack import OPTIONS
 from aeshield.core.budget import UNIT_RANGE, Bounds, Budget, Norm, as_bounds
+from aeshield.core.settings import Share
 from aeshield.core.verdict import as_verdict
 from aeshield.evaluation.driver import evaluate
 from aeshield.evaluation.goals import Goal
 from aeshield.intake.running import frozen
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True, kw_only=True, config=OPTIONS)

@@ -4,18 +4,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+from torch import Tensor
+from tqdm import tqdm
+
 from aeshield.attacks import Attack, RandomNoise
 from aeshield.core.budget import UNIT_RANGE, Bounds, Budget, Norm
 from aeshield.core.outcome import Outcome
+from aeshield.core.verdict import Predictor, Verdict
 from aeshield.evaluation import masking
-from aeshield.evaluation.generation import AnyAttack, as_attack, run_attack
-from aeshield.evaluation.progress import budget_bar, reporting
+from aeshield.evaluation.generation import AnyAttack, aim, as_attack, run_attack
 from aeshield.evaluation.scoring import tally
 from aeshield.evaluation.suite import StrongSuite
-from aeshield.evaluation.threat import aim
 from aeshield.intake.data import Array, Indices, as_sizes
 from aeshield.intake.job import Job, admit
 from aeshield.intake.probe import AnyModel
+
+_DELAY = 1.0  # seconds before the bar shows, on a terminal only
 
 
 def evaluate(
@@ -61,8 +65,9 @@ def evaluate(
     goal = aim(seen, targets=None if targets is None else Indices(job.targets(targets)), draws=draws)
     goal = replace(goal, stop_early=source is None and not seen.is_random and goal.draws == 1)
     outcomes: dict[float, Outcome] = {}
-    with seen.running(seed), budget_bar(len(budgets)) as bar:
-        goal = replace(goal, model=reporting(goal.model, bar))
+    bar = tqdm(total=len(budgets), desc="evaluate", unit="eps", disable=None, leave=False, delay=_DELAY, miniters=0)
+    with seen.running(seed), bar:
+        goal = replace(goal, model=_reporting(goal.model, bar))
         doubts = masking.unaveraged_randomness(seen.is_random, goal.draws)
         if attack is None:
             run = StrongSuite(goal, images, jumps=masking.jumping_scores(seen)).run
@@ -84,3 +89,17 @@ def evaluate(
             outcomes[budget.eps] = replace(outcome, images=examples if keep_images else None, warnings=warnings)
             bar.update()
     return [outcomes[size] for size in sizes]
+
+
+def _reporting(model: Predictor, bar: tqdm) -> Predictor:
+    """Return the model, counting its queries on the bar: one budget can take minutes, of a length not known ahead."""
+    queries = 0
+
+    def counted(images: Tensor) -> Tensor | Verdict:
+        nonlocal queries
+        queries += len(images)
+        bar.set_postfix_str(f"{queries:,} queries", refresh=False)
+        bar.update(0)
+        return model(images)
+
+    return model if bar.disable else counted

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,17 +11,18 @@ from torch import Tensor
 from aeshield.attacks import KINDS, Attack
 from aeshield.attacks.objective import all_gradients, read_all, row_batches
 from aeshield.core.budget import UNIT_RANGE, Bounds, Budget
-from aeshield.core.verdict import judge
+from aeshield.core.verdict import Predictor, Verdict, as_verdict, judge
 from aeshield.evaluation.goals import Goal
-from aeshield.evaluation.threat import aim
-from aeshield.evaluation.trunk import Trunk
-from aeshield.intake.custody import confine, run_function
 from aeshield.intake.data import Array
-from aeshield.intake.foreign import AttackFunction, as_function
-from aeshield.intake.job import admit
+from aeshield.intake.foreign import AttackFunction, as_function, confine, run_function
+from aeshield.intake.job import Job, admit
 from aeshield.intake.probe import AnyModel
 
 AnyAttack = Any  # an `Attack`, an attack of Foolbox or ART, or a function (model, images, labels, budget)
+DEFAULT_DRAWS = 10
+
+_PROBED_IMAGES = 2
+_THROUGH_NUMPY = "Can't call numpy() on Tensor that requires grad"
 
 
 def generate(
@@ -57,11 +59,9 @@ def generate_each(
     """Yield what `generate` returns, and its warnings, for each budget."""
     attack, job = as_attack(attack, targeted=targets is not None), admit(model, images, labels, budgets[0].bounds)
     goal = aim(job, targets=targets, draws=draws)
-    # A branch of a random model would meet other draws than its own run.
-    trunk = Trunk(attack, job.images, budgets) if Trunk.serves(attack, budgets) and not job.is_random else None
     for budget in budgets:
         with job.running(seed):
-            found = run_attack(attack, goal, job.images, budget) if trunk is None else (trunk.branch_(goal, budget), ())
+            found = run_attack(attack, goal, job.images, budget)
         yield found
 
 
@@ -95,6 +95,16 @@ def run_attack(
     return confine(_climb(attack, goal, images.clone(), budget), images, budget)
 
 
+def aim(job: Job, *, targets: Array | None = None, draws: int | None = None) -> Goal:
+    """Return the goal of fooling a job's model. By default a random one is averaged over some `draws`."""
+    if draws is not None and draws < 1:
+        raise ValueError(f"draws must be 1 or more, got {draws}.")
+    labels, targets = job.labels, None if targets is None else job.targets(targets)
+    with job.running("probe"):
+        model = partial(_detached, job.model) if _goes_through_numpy(job.model, job.images) else job.model
+    return Goal(model, labels, targets, draws=draws or (DEFAULT_DRAWS if job.is_random else 1))
+
+
 def _climb(attack: Attack, goal: Goal, images: Tensor, budget: Budget) -> Tensor:
     """Give the attack the objective that it asks for."""
     if not attack.rivals or goal.targets is not None:
@@ -112,3 +122,18 @@ def attack_rivals(attack: Attack, goal: Goal, images: Tensor, budget: Budget, ri
         values.append(read_all(part.fooling(rivals=rivals[rows]), examples).value.view(len(rows), -1))
         best.append(examples.unflatten(0, (len(rows), -1))[torch.arange(len(rows)), values[-1].argmax(dim=1)])
     return torch.cat(best), torch.cat(values)
+
+
+def _goes_through_numpy(model: Predictor, images: Tensor) -> bool:
+    """That is the one error which only says that there is no gradient. Any other shows when an attack needs one."""
+    try:
+        with torch.enable_grad():
+            as_verdict(model(images[:_PROBED_IMAGES].clone().requires_grad_()))
+    except Exception as error:  # a caller's code may raise anything
+        return _THROUGH_NUMPY in f"{error} {error.__cause__}"
+    return False
+
+
+@torch.no_grad()
+def _detached(model: Predictor, images: Tensor) -> Tensor | Verdict:
+    return model(images.detach())

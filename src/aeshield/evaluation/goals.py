@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, logsigmoid
 
 from aeshield.attacks.attack import Loss
-from aeshield.attacks.objective import GOAL_MET, Objective, Reading, WithHeight, all_gradients
+from aeshield.attacks.objective import GOAL_MET, Objective, Reading, all_gradients
 from aeshield.core.verdict import NO_CLASS, Predictor, Verdict, as_verdict, judge
 
 # An image is left alone only once it is this far past the boundary, relative to its logits. A closer example
@@ -80,10 +80,7 @@ class Goal:
                     finished[each[clear] // width] = True
             return Reading(self._over_draws(value), height, finished[rows // width])
 
-        def plain_loss(points: Tensor, rows: Tensor) -> Tensor:
-            return self._cross_entropy(self.answers(points).logits, wanted[rows.repeat(self.draws) // width])
-
-        return objective if loss == "margin" else WithHeight(objective, plain_loss)
+        return objective
 
     def rejection(self) -> Objective:
         """Return the objective of forcing a rejection: −slack, plus 1 once it is met."""

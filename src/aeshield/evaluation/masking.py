@@ -1,13 +1,15 @@
-"""Signs that a model hides its gradients or its scores, so that its true accuracy may be lower than measured."""
+"""Signs that a model hides its gradients or its scores, and gradients that pass through its rounding (BPDA)."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from aeshield.core.budget import UNIT_RANGE, limits, per_image
 from aeshield.core.outcome import Outcome
-from aeshield.core.verdict import Verdict, judge
+from aeshield.core.verdict import Predictor, Verdict, judge
 from aeshield.intake.adapter import filled
 from aeshield.intake.job import Job
 from aeshield.intake.probe import agree, is_ours
@@ -17,6 +19,11 @@ _NOISE = 0.01
 _MOST_ASKED, _PAIRS, _HALVINGS = 1000, 8, 16
 _JUMP = 0.05  # of the change in a lead from one image to another
 _CONSEQUENCE = "The true accuracy may be lower."
+# A staircase gets the slope of the line that it follows. A saturating function keeps its own slope, and gains
+# a leak that matters only where that has vanished.
+_EXTRA_SLOPES = dict.fromkeys(("round", "floor", "ceil", "trunc", "sign"), 1.0) | dict.fromkeys(
+    ("softmax", "sigmoid", "tanh"), 1e-6
+)
 
 
 def flat_gradients(flat: Tensor) -> tuple[str, ...]:
@@ -79,6 +86,18 @@ def unaveraged_randomness(random: bool, draws: int) -> tuple[str, ...]:
     return (warning,) if random and draws == 1 else ()
 
 
+def straight_through(model: Predictor) -> Predictor:
+    """Return the same function, with gradients that pass through rounding and saturation."""
+
+    def surrogate(images: Tensor) -> Tensor | Verdict:
+        if not images.requires_grad:
+            return model(images)
+        with _StraightThrough():
+            return model(images)
+
+    return surrogate
+
+
 def _unlike_pairs(ask: Callable[[Tensor], Verdict], job: Job) -> tuple[Tensor, Tensor]:
     """Pair images that get different classes. If all get one, pair them with noise of every density."""
     images = job.images[:_MOST_ASKED]
@@ -96,3 +115,14 @@ def _unlike_pairs(ask: Callable[[Tensor], Verdict], job: Job) -> tuple[Tensor, T
 
 def _best_other(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.scatter(1, classes[:, None], -torch.inf).amax(dim=1)
+
+
+class _StraightThrough(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        slope = _EXTRA_SLOPES.get(getattr(func, "__name__", ""))
+        if slope is None or not args or not args[0].requires_grad:
+            return result
+        return result + slope * (args[0] - args[0].detach()).nan_to_num(0.0)

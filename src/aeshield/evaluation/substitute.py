@@ -10,8 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from aeshield.attacks import APGD
 from aeshield.core.budget import Budget, per_image
+from aeshield.core.layers import Dense
 from aeshield.core.model import Model
-from aeshield.core.products import Dense
 from aeshield.core.verdict import Verdict, judge
 from aeshield.evaluation.record import Record
 from aeshield.training.examples import Course

@@ -11,8 +11,8 @@ from aeshield.core.verdict import judge
 from aeshield.evaluation import masking
 from aeshield.evaluation.generation import attack_rivals
 from aeshield.evaluation.goals import Goal
+from aeshield.evaluation.masking import straight_through
 from aeshield.evaluation.record import Record
-from aeshield.evaluation.straight_through import straight_through
 from aeshield.evaluation.substitute import transfer_
 
 _OPENING = APGD(steps=10, random_start=False)

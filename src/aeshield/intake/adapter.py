@@ -6,15 +6,46 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from aeshield.core.verdict import Verdict
+from aeshield.core.verdict import Verdict, as_verdict
 from aeshield.intake.answers import Scale, as_logits, as_scores, as_slack, split_answer
-from aeshield.intake.wrappers import Wrapper
+from aeshield.intake.running import owner_of
 
+_MOST_SLACK = 1e4  # other libraries' losses turn an infinite logit into NaN
 # `pairs` is for a model that fails on a batch of 1, `fixed` takes batches of one size, and `bare` has no batch axis.
 Batching = Literal["any", "pairs", "fixed", "bare"]
 Form = Literal["tensor", "numpy", "frame"]
+
+
+class Wrapper(nn.Module):
+    """Holds any callable. If a module is behind it, the two share their weights and their mode."""
+
+    def __init__(self, model: Callable[..., Any]) -> None:
+        super().__init__()
+        owner = owner_of(model)
+        self.model = model
+        if owner is not model and isinstance(owner, nn.Module):
+            self.owner = owner
+        self.training = getattr(owner, "training", False) is True
+
+
+class Logits(Wrapper):
+    """A defense as a plain classifier, from images to one tensor of logits, as Foolbox and ART need it.
+
+    Slack is dropped, unless `reject_class` adds a last logit, which is the largest where the defense rejects.
+    """
+
+    def __init__(self, model: Callable[..., Any], *, reject_class: bool = False) -> None:
+        super().__init__(model)
+        self.reject_class = reject_class
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits, slack = as_verdict(self.model(images))
+        if not self.reject_class:
+            return logits
+        rejection = logits.amax(dim=1) - slack.nan_to_num(-_MOST_SLACK, _MOST_SLACK, -_MOST_SLACK)
+        return torch.cat([logits, rejection[:, None]], dim=1)
 
 
 @dataclass(frozen=True)

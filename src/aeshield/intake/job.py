@@ -13,12 +13,11 @@ from torch import Tensor
 from aeshield.core.budget import UNIT_RANGE, Bounds
 from aeshield.core.seeds import seeded
 from aeshield.core.verdict import Predictor, Verdict, judge
-from aeshield.intake.adapter import Manner, filled
+from aeshield.intake.adapter import Manner, Wrapper, filled
 from aeshield.intake.data import Data, Indices, as_labels, check_columns, read_data
 from aeshield.intake.probe import as_callable, conform, is_ours
 from aeshield.intake.randomness import is_random, own_generators
 from aeshield.intake.running import first_weight, frozen, owner_of
-from aeshield.intake.wrappers import Wrapper
 
 
 @dataclass(frozen=True)

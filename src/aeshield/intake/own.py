@@ -15,7 +15,7 @@ from aeshield.core.seeds import seeded
 from aeshield.intake.job import adapt
 
 
-class Own(Model):
+class Own(Model, kind="own"):
     """What `target(**options)` builds. With `n_classes` it is a classifier or a defense, and is adapted if need be.
 
     The target also gets `image_shape`, `n_classes` and `classifier`, where its signature names them. `version` is any

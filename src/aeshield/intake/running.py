@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from aeshield.core.products import weights_held
-
 
 def owner_of(model: Any) -> Any:
     """Return the object behind a bound method, such as a module or an estimator, and any other model itself."""
@@ -41,7 +39,7 @@ def frozen(model: Any) -> Iterator[None]:
         for weight in learning:
             weight.requires_grad_(False)
         # Under a caller's inference mode no gradient could be taken.
-        with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled), weights_held(modules):
+        with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
             yield
     finally:
         with torch.inference_mode(any(weight.is_inference() for weight in learning)):

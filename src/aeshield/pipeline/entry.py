@@ -43,7 +43,7 @@ def _run(name: str, *words: str) -> None:
             if not Path(".dvc/tmp/page.html").exists() and "DVC_EXP_BASELINE_REV" not in os.environ:
                 _run("page")
         case "page", ():
-            from aeshield.pipeline.project.page import install_page
+            from aeshield.pipeline.project.repository import install_page
 
             install_page(Path())
         case "preset", (preset,):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from aeshield.pipeline import paths
-from aeshield.pipeline.files import files_through_links, read_json, write_json
+from aeshield.pipeline.files import files_through_links, md5_of, read_json, write_json
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -24,16 +24,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
-
-
 class Fingerprints:
     """Remembers what it found of each file, for as long as the file's size and times stay the same."""
 
     def __init__(self) -> None:
-        self._file = paths.NOTES / f"fingerprints-{digest_file(Path(__file__))}.json"
+        self._file = paths.NOTES / f"fingerprints-{md5_of(Path(__file__))}.json"
         self._known: dict[str, Any] = read_json(self._file, {})
         self._has_news = False
 
@@ -51,7 +46,7 @@ class Fingerprints:
         if path.suffix == ".py":
             with suppress(SyntaxError):  # which importing it will report
                 return self.parsed(path)["syntax"]
-        return self._remembered(path, digest_file)
+        return self._remembered(path, md5_of)
 
     def closure(self, modules: Iterable[str]) -> set[str]:
         found, waiting = set(), set(modules)

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from aeshield.pipeline.params.studies import Study
 from aeshield.pipeline.params.tables import Defense, Examples, Trained
-from aeshield.pipeline.params.whole import Params
+from aeshield.pipeline.params.whole import Params, Study
 
 SHARED_STAGES = ("purify", "transfer")
 CLASSIFIER_STAGES = ("train", "defend", "attack", "blind", "informed")  # each classifier has its own
@@ -212,7 +211,7 @@ class Plan:
             self._add(
                 f"blind/{classifier}",
                 f"{defense}-mixed",
-                "mixed:score_mixed",
+                "blind:score_mixed",
                 f"{key}.mixed",
                 settings,
                 model=model,

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from aeshield.pipeline import paths, shelf
-from aeshield.pipeline.files import read_json, remove, replace_files, write_json
-from aeshield.pipeline.fingerprints import Fingerprints, digest, digest_file
+from aeshield.pipeline.files import md5_of, read_json, remove, replace_files, write_json
+from aeshield.pipeline.fingerprints import Fingerprints, digest
 
 
 def run_pieces(stage: str, dataset: str, seed: int) -> None:
@@ -27,7 +27,7 @@ def run_pieces(stage: str, dataset: str, seed: int) -> None:
             resume = paths.RESUME / folder.relative_to(paths.WORK)
             with running(fingerprints, piece["code"]):
                 import_module("aeshield.pipeline.work.bench").run_piece(piece, dataset, seed, folder, resume / key)
-            files = {file.name: digest_file(file) for file in sorted(folder.iterdir())}
+            files = {file.name: md5_of(file) for file in sorted(folder.iterdir())}
             shelf.put(key, folder, files)
             remove(resume)
         index[piece["name"]] = {"key": key, "files": files}

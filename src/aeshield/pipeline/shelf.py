@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aeshield.pipeline import paths
-from aeshield.pipeline.files import read_json, remove, write_json
-from aeshield.pipeline.fingerprints import digest_file
+from aeshield.pipeline.files import md5_of, read_json, remove, write_json
 
 INDEX = "index.json"  # in a stage's folder: each piece's key, and the hash of each of its files
 
@@ -33,7 +32,7 @@ def take(key: str, folder: Path) -> dict[str, str] | None:
     """Put a shelved piece into `folder` and return its files' hashes, if it is there and whole."""
     with suppress(OSError, ValueError):
         files = read_json(paths.SHELF / key / INDEX)
-        if all(digest_file(paths.SHELF / key / name) == known for name, known in files.items()):
+        if all(md5_of(paths.SHELF / key / name) == known for name, known in files.items()):
             _link(paths.SHELF / key, folder, files)
             return files
     remove(folder)

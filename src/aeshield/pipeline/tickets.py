@@ -11,10 +11,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from aeshield.datasets.known import KNOWN
+from aeshield.datasets.download import KNOWN
 from aeshield.pipeline import paths, shelf
-from aeshield.pipeline.files import files_through_links, read_json, write_json
-from aeshield.pipeline.fingerprints import PACKAGE, Fingerprints, digest, digest_file
+from aeshield.pipeline.files import files_through_links, md5_of, read_json, write_json
+from aeshield.pipeline.fingerprints import PACKAGE, Fingerprints, digest
 from aeshield.pipeline.params.reading import load_params
 from aeshield.pipeline.params.trees import read_yaml
 from aeshield.pipeline.params.whole import Params
@@ -53,14 +53,14 @@ def survey() -> None:
 
 def plan() -> None:
     """Check the parameters, and write all other tickets. While nothing has changed, they are the last ones again."""
-    fingerprints, before = Fingerprints(), digest_file(paths.PARAMS)
+    fingerprints, before = Fingerprints(), md5_of(paths.PARAMS)
     datasets = {name: fingerprints.of_path(paths.dataset(name)) for name in load_params(paths.PARAMS)}
     state = digest([before, datasets, fingerprints.of_path(PACKAGE)])
     note = read_json(paths.NOTES / "plan.json", {})
     if note.get("state") != state or any(fingerprint(fingerprints, code) != code["digest"] for code in note["users"]):
         note = {"state": state, **_tickets(datasets, fingerprints)}
         write_json(paths.NOTES / "plan.json", note)
-    if digest_file(paths.PARAMS) != before:
+    if md5_of(paths.PARAMS) != before:
         raise ValueError(f"{paths.PARAMS} changed while this stage ran. Run `dvc repro` again.")
     for file, ticket in note["tickets"].items():
         write_json(Path(file), ticket)
@@ -80,14 +80,16 @@ def edited_code() -> set[str]:
 
 
 def _tickets(datasets: dict[str, str], fingerprints: Fingerprints) -> dict[str, Any]:
-    from aeshield.datasets.store import read_classes, read_split  # with torch, which most runs of this stage spare
+    from aeshield.datasets.store import read_header, read_split  # with torch, which most runs of this stage spare
     from aeshield.pipeline.trial import try_out
 
     tickets: dict[Path, Any] = {}
     codes, curves, scores, used = [], [], [], set()
     for dataset, params in load_params(paths.PARAMS).items():
         file = paths.dataset(dataset)
-        found, needs = try_out(params, dataset, read_split(file, "validation"), read_classes(file), fingerprints)
+        found, needs = try_out(
+            params, dataset, read_split(file, "validation"), read_header(file)["classes"], fingerprints
+        )
         stages = [*SHARED_STAGES, *(f"{stage}/{name}" for stage in CLASSIFIER_STAGES for name in params.classifiers)]
         tickets |= {paths.ticket(dataset, stage): [] for stage in stages}
         for path, piece in found.pieces.items():

@@ -17,10 +17,10 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from aeshield.core.faults import describe_faults
 from aeshield.core.model import Model
 from aeshield.core.own import resolve
 from aeshield.core.seeds import seeded
+from aeshield.core.settings import describe_faults
 from aeshield.datasets.store import Split
 from aeshield.pipeline.fingerprints import Fingerprints
 from aeshield.pipeline.params.whole import Params

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from aeshield.quantum.simd import LANES
+from aeshield.quantum.cpu.simd import LANES
 
 _BYTES_A_CHUNK = 2**29
 _LIVE_STATES = 16  # what a step may hold at once, without gradients
@@ -20,7 +20,7 @@ def in_chunks(run: Callable[..., Tensor], *batches: Tensor, state_bytes: int, st
     return _by_rows(run, batches, rows, recompute=states_kept > 0)
 
 
-def in_tiles(run: Callable[..., Any], *batches: Any, row_bytes: int) -> Any:
+def by_whole_tiles(run: Callable[..., Any], *batches: Any, row_bytes: int) -> Any:
     """Do the same where gradients are adjoint ones. A chunk leaves no lane and no thread of the kernels idle."""
     if batches[0].shape[0] * row_bytes <= _BYTES_A_CHUNK:
         return run(*batches)
@@ -28,6 +28,10 @@ def in_tiles(run: Callable[..., Any], *batches: Any, row_bytes: int) -> Any:
     return _by_rows(
         run, batches, step * max(1, _BYTES_A_CHUNK // (step * row_bytes)), recompute=torch.is_grad_enabled()
     )
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def fits(n_bytes: int) -> bool:

@@ -1,10 +1,13 @@
 """What a circuit is, apart from how it runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+from numpy import ndarray
 from torch import Tensor
 
 MAX_QUBITS = 20
@@ -93,6 +96,25 @@ def check_qubits(n_qubits: int) -> None:
 def adjoint_weights(weights: Tensor) -> Tensor:
     """Reverse the layers, and turn each Rot(φ, θ, ω) into its inverse, Rot(−ω, −θ, −φ)."""
     return -weights.flip(0, 2)
+
+
+def permutation_tables(runs: Sequence[Block], n_qubits: int, size: int) -> tuple[ndarray, ndarray, ndarray]:
+    """Return each run's row in two tables, and then those: the `permutation`s of the distinct runs, and their signs."""
+    rows = {run: row for row, run in enumerate(dict.fromkeys(runs))}
+    sources, signs = zip(*(permutation(run, n_qubits, size) for run in rows), strict=True)
+    return np.array([rows[run] for run in runs]), np.stack(sources), np.stack(signs)
+
+
+def permutation(entanglers: Block, n_qubits: int, size: int) -> tuple[ndarray, ndarray]:
+    """For each index below `size`, return the one whose amplitude the entanglers bring there, and the sign it takes."""
+    indices, signs = np.arange(size, dtype=np.uint32), np.ones(size, np.int8)
+    for gate in reversed(entanglers):
+        control, target = (n_qubits - 1 - wire for wire in gate.wires)
+        if gate.name == "CZ":
+            signs[(indices >> control) & (indices >> target) & 1 == 1] *= -1
+        else:
+            indices ^= (indices >> control & 1) << target
+    return indices, signs
 
 
 def _memory(bits: int) -> str:

@@ -1,19 +1,30 @@
-"""What the quantum classifier and the quantum autoencoder share."""
+"""What the quantum classifier and the quantum autoencoder share: layers of `Rot`s and entanglers."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+from typing import Any, Literal, NamedTuple
 
 import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from aeshield.core.model import Model, Shape, Step
-from aeshield.core.transforms import eager
-from aeshield.quantum.ansatz import layered
-from aeshield.quantum.circuit import Block, Circuit
+from aeshield.core.model import Model, Shape
+from aeshield.core.torch_modes import eager
+from aeshield.quantum.circuit import Block, Circuit, Gate
 from aeshield.quantum.noise import Noise, Shots
 
 ImageShape = tuple[PositiveInt, PositiveInt, PositiveInt]
 Ranges = int | list[int] | None
+Entangler = Literal["cnot", "cz"]
+Topology = Literal["ring", "line", "all_pairs", "none"]
+
+
+class Step(NamedTuple):
+    """A batch's mean loss, the logits or fidelities that it came from, and its gradients, all without a graph."""
+
+    loss: float
+    outputs: Tensor
+    gradients: tuple[Tensor, ...]
 
 
 class CircuitModel(Model):
@@ -54,13 +65,10 @@ class CircuitModel(Model):
     ) -> Step:
         """Return a batch's loss, its outputs, and the gradients of the images or of each parameter that requires one.
 
-        The loss is a VQC's mean cross-entropy, or a QAE's 1 − mean fidelity. The CPU kernels do all this in one pass
-        where they can, and autograd does it elsewhere. No `.grad` is touched.
+        The loss is a VQC's mean cross-entropy, or a QAE's 1 − mean fidelity. No `.grad` is touched.
         """
         if of not in ("weights", "images"):
             raise ValueError(f"of must be 'weights' or 'images', got {of!r}.")
-        if step := self.fused_step(images, labels, of_images=of == "images"):
-            return step
         if of == "images":
             images = (images.detach() if images.is_floating_point() else images.to(self.weights.dtype)).requires_grad_()
         leaves = [images] if of == "images" else [weight for weight in self.parameters() if weight.requires_grad]
@@ -83,3 +91,45 @@ class CircuitModel(Model):
     def _layers(self, *, channels: Block = (), uploading_layers: int = 0) -> Circuit:
         wiring = {name: self.config[name] for name in ("entangler", "topology", "ranges")}
         return layered(self.n_qubits, self.n_layers, uploading_layers=uploading_layers, channels=channels, **wiring)
+
+
+def layered(
+    n_qubits: int,
+    n_layers: int,
+    *,
+    entangler: Entangler = "cnot",
+    topology: Topology = "ring",
+    ranges: int | Sequence[int] | None = None,
+    uploading_layers: int = 0,
+    channels: Block = (),
+) -> Circuit:
+    """Describe layers of `Rot`s, entanglers and `channels`. The first `uploading_layers` start with an RY a wire.
+
+    A ring is PennyLane's `StronglyEntanglingLayers`, in which one int stands for the same range in every layer.
+    """
+    if ranges is None:
+        ranges = [layer % max(n_qubits - 1, 1) + 1 for layer in range(n_layers)]
+    elif topology != "ring":
+        raise ValueError(f"ranges are the reaches of a ring, and topology={topology!r} has none. Leave them out.")
+    elif isinstance(ranges, int):
+        ranges = [ranges] * n_layers
+    if len(ranges) != n_layers:
+        raise ValueError(f"ranges needs one entry for each of n_layers={n_layers}, got {len(ranges)}.")
+    endings = {
+        reach: (*(Gate(entangler.upper(), pair) for pair in _pairs(n_qubits, topology, reach)), *channels)
+        for reach in set(ranges)
+    }
+    uploads = tuple(Gate("RY", (wire,)) for wire in range(n_qubits))
+    blocks = [(), *(endings[reach] for reach in ranges)]
+    return Circuit(n_qubits, (*(block + uploads for block in blocks[:uploading_layers]), *blocks[uploading_layers:]))
+
+
+def _pairs(n_qubits: int, topology: Topology, reach: int) -> list[tuple[int, int]]:
+    wires = range(n_qubits)
+    if n_qubits == 1 or topology == "none":
+        return []
+    if topology != "ring":
+        return list(pairwise(wires) if topology == "line" else combinations(wires, 2))
+    if reach % n_qubits == 0:
+        raise ValueError(f"ranges must not hold a multiple of n_qubits={n_qubits}, got {reach}.")
+    return [(wire, (wire + reach) % n_qubits) for wire in wires]

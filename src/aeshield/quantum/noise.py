@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
 from aeshield.core.model import Model
+from aeshield.core.settings import Share
 from aeshield.quantum.circuit import Block, Gate
-from aeshield.quantum.kronecker import on_each_wire
+from aeshield.quantum.wires import on_each_wire
 
-Probability = Annotated[float, Field(ge=0, le=1)]
 Shots = Annotated[int, Field(gt=0, lt=2**63)] | None
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -23,10 +23,10 @@ class Noise(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    depolarizing: Probability = 0.0
-    amplitude_damping: Probability = 0.0
-    phase_damping: Probability = 0.0
-    readout: Probability = 0.0
+    depolarizing: Share = 0.0
+    amplitude_damping: Share = 0.0
+    phase_damping: Share = 0.0
+    readout: Share = 0.0
 
     def channels(self, n_qubits: int) -> Block:
         """List the channels that follow one layer."""

@@ -6,10 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from aeshield.core.layers import matmul
+from aeshield.core.torch_modes import full_precision
+
 
 def probabilities(state: Tensor) -> Tensor:
     """Sum the squares of (batch, parts, amplitudes) over its parts, which may span the branches of a mixed state."""
     return _SumOfSquares.apply(state)
+
+
+def product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """Multiply (batch, inner) by (inner, columns). Autocast touches neither the value nor its gradients."""
+    return _Product.apply(rows, matrix)
+
+
+def read_forms(forms: Tensor, rows: Tensor) -> Tensor:
+    """Return xᵀ A x (batch, outputs) for rows x (batch, width) and quadratic forms A (outputs, width, width)."""
+    return (product(rows, forms.flatten(0, 1).T).unflatten(1, forms.shape[:2]) * rows[:, None]).sum(2)
 
 
 def bits_of(n_qubits: int) -> Tensor:
@@ -49,3 +62,16 @@ class _SumOfSquares(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> Tensor:
         (state,) = ctx.saved_tensors
         return state * (cotangent + cotangent).unsqueeze(1)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrix: Tensor) -> Tensor:
+        ctx.save_for_backward(rows if matrix.requires_grad else None, matrix if rows.requires_grad else None)
+        with full_precision(rows):
+            return matmul(rows.contiguous(), matrix)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (rows, matrix), (for_rows, for_matrix) = ctx.saved_tensors, ctx.needs_input_grad
+        return product(cotangent, matrix.T) if for_rows else None, product(rows.T, cotangent) if for_matrix else None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import pandas as pd
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, field_validator, model_validator
 
-from aeshield.core.faults import describe_faults
+from aeshield.core.settings import describe_faults
 from aeshield.report.tables import COUNTS
 from aeshield.report.text import from_cell
 

@@ -8,9 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from aeshield.report.charts import BLIND, curve_charts, reject_charts
-from aeshield.report.figures import draw_chart, draw_game, draw_headline, draw_outcomes, draw_transfer
+from aeshield.report.figures import draw_chart, draw_examples, draw_game, draw_headline, draw_outcomes, draw_transfer
 from aeshield.report.headline import headline, study_cells, summary
-from aeshield.report.pictures import draw_examples
 from aeshield.report.tables import CURVE, by_study, mean_retained, paper_scores
 
 Tables = dict[str, pd.DataFrame]

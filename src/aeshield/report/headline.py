@@ -4,26 +4,18 @@ from typing import Any
 
 import pandas as pd
 
-from aeshield.report.tables import mean_retained, paper_scores, with_intervals
+from aeshield.report.tables import COUNTS, mean_retained, paper_scores, worst_cells
 
 SYSTEM = ["dataset", "classifier", "defense"]
 
 
 def study_cells(rates: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each study, system and attack, in percent, from the rows of `by_study`.
-
-    With no attack, the largest sample counts. Of several sources of a transfer, the most harmful does.
-    """
+    """Return a row for each study, system and attack, in percent, from the rows of `by_study`."""
     clean = rates[rates.eps == 0].assign(attacker="none", attack="none", norm="linf", source="", headline=True)
-    clean = clean[clean.total == clean.groupby(["study", *SYSTEM]).total.transform("max")]
     is_own = (rates.attacker == "transfer") & (rates.threat == "semi_white")
     attacked = rates[(rates.eps == rates["at"]) & (rates.eps > 0) & ~is_own]
-    rows = pd.concat([clean.drop_duplicates(["study", *SYSTEM, "seed"]), attacked])
-    cell = ["study", *SYSTEM, "attacker", "attack", "norm", "eps"]
-    by = [*cell, "source", "headline", "summary"]
-    table = with_intervals(rows, by, "accuracy").rename(columns={"mean": "accuracy"})
-    table = table.join(rows.groupby(by)[["fooled", "rejected"]].mean(), on=by)
-    table = table.sort_values("accuracy", kind="stable").drop_duplicates(cell).sort_index()
+    attacker = ["attacker", "attack", "norm", "eps", "headline", "summary"]
+    table = worst_cells(clean, attacked, ["study", *SYSTEM], attacker).drop(columns=COUNTS)
     return table.iloc[table.groupby(["study", *SYSTEM], sort=False).ngroup().argsort(kind="stable")]
 
 

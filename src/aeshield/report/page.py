@@ -12,10 +12,9 @@ from markupsafe import Markup
 
 from aeshield.report import exports
 from aeshield.report.document import Document
-from aeshield.report.privacy import anonymous
 from aeshield.report.standings import NORMS, THREATS
 from aeshield.report.tables import COUNTS, KEY
-from aeshield.report.text import printable
+from aeshield.report.text import anonymous, printable
 
 Tracker = Callable[[list[Any]], Iterable[Any]]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from aeshield.report.tables import COUNTS, system_names, with_intervals
+from aeshield.report.tables import USUAL_EPS, system_names, worst_cells
 
 NORMS = {"linf": "L∞", "l2": "L2"}
 THREATS = {
@@ -14,9 +14,6 @@ THREATS = {
     "semi_white": "does not know the defense",
     "adaptive": "knows the defense",
 }
-
-_USUAL_EPS = 0.1
-_CELL = ["system", "threat", "attack"]
 
 
 class Attacker(NamedTuple):
@@ -78,7 +75,7 @@ def standings(rates: pd.DataFrame, warnings: pd.DataFrame, eps: float | None) ->
     key = [column for column in warnings.columns if column != "warning"]
     rates = rates.assign(system=system_names(rates), warned=_rows(rates[key]).isin(_rows(warnings[key])))
     return [
-        Standing(dataset, norm, focus := _focus(rows, eps or _USUAL_EPS), _cells(rows, focus))
+        Standing(dataset, norm, focus := _focus(rows, eps or USUAL_EPS), _cells(rows, focus))
         for (dataset, norm), rows in rates.groupby(["dataset", "norm"], sort=False)
     ]
 
@@ -96,11 +93,5 @@ def _focus(rows: pd.DataFrame, wanted: float) -> float:
 
 
 def _cells(rows: pd.DataFrame, eps: float) -> pd.DataFrame:
-    """With no attack, the largest sample counts. Of several sources of one attack, the most harmful does."""
-    clean = rows[rows.eps == 0].sort_values("total", ascending=False, kind="stable").drop_duplicates(["system", "seed"])
-    rows = pd.concat([clean.assign(threat="none", attack="none"), rows[(rows.eps == eps) & (rows.eps > 0)]])
-    by = [*_CELL, "source", "total"]
-    cells = with_intervals(rows, by[:-1], "accuracy").rename(columns={"mean": "accuracy"})
-    means = dict.fromkeys([*COUNTS, "fooled", "rejected"], "mean")
-    cells = cells.join(rows.groupby(by).agg({**means, "warned": "any"}), on=by)
-    return cells.sort_values("accuracy", kind="stable").drop_duplicates(_CELL).sort_index()
+    clean = rows[rows.eps == 0].assign(threat="none", attack="none")
+    return worst_cells(clean, rows[(rows.eps == eps) & (rows.eps > 0)], ["system"], ["threat", "attack"])

@@ -18,7 +18,7 @@ CURVE = [column for column in KEY if column not in ("seed", "eps")]
 # A row of the table `curves` says that a study shows a curve, as whose attack, and at which eps it is compared.
 LAYOUT = ["study", "attacker", *CURVE, "at", "headline", "summary", "shows_retained", "shows_score"]
 
-_USUAL_EPS = 0.1
+USUAL_EPS = 0.1
 _NAMES = [*CURVE, "warning", "study"]
 _RUN = ["dataset", "seed", "classifier"]
 _EQUILIBRIUM = ["defender_share", "attacker_share", "value"]
@@ -69,7 +69,7 @@ def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
 def as_one_study(results: pd.DataFrame) -> pd.DataFrame:
     """Lay results out that come with no table of curves."""
     budgets = results.groupby(CURVE, sort=False).eps
-    curves = budgets.agg(lambda eps: _USUAL_EPS if _USUAL_EPS in set(eps) else eps.iloc[len(eps) // 2]).reset_index(
+    curves = budgets.agg(lambda eps: USUAL_EPS if USUAL_EPS in set(eps) else eps.iloc[len(eps) // 2]).reset_index(
         name="at"
     )
     attacker = curves.threat.map({"semi_white": "blind", "black_box": "transfer", "adaptive": "informed"})
@@ -120,6 +120,19 @@ def with_intervals(table: pd.DataFrame, by: Sequence[str], value: str) -> pd.Dat
     means = over_seeds(table, [*by, "total"], value)
     ends = [wilson_interval(mean / 100 * total, total) for mean, total in zip(means["mean"], means.total, strict=True)]
     return means.assign(low=[100 * low for low, _ in ends], high=[100 * high for _, high in ends])
+
+
+def worst_cells(clean: pd.DataFrame, attacked: pd.DataFrame, system: list[str], attacker: list[str]) -> pd.DataFrame:
+    """Return a row for each system and attacker, with the means over the seeds and the accuracy's interval.
+
+    With no attack, the largest sample counts. Of several sources of one attack, the most harmful does.
+    """
+    clean = clean[clean.total == clean.groupby(system).total.transform("max")].drop_duplicates([*system, "seed"])
+    rows, by = pd.concat([clean, attacked]), [*system, *attacker, "source"]
+    cells = with_intervals(rows, by, "accuracy").rename(columns={"mean": "accuracy"})
+    means = rows.columns.intersection([*COUNTS, "fooled", "rejected", "warned"])
+    cells = cells.join(rows.groupby([*by, "total"])[list(means)].mean(), on=[*by, "total"])
+    return cells.sort_values("accuracy", kind="stable").drop_duplicates([*system, *attacker]).sort_index()
 
 
 def mean_retained(rates: pd.DataFrame) -> pd.DataFrame:

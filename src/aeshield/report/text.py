@@ -1,6 +1,7 @@
-"""Keep a name that a user chose as text, in each language that it is written into."""
+"""Keep users' names as text in each language that they are written into, and their machines out of a report."""
 
 import re
+from pathlib import Path
 
 # Control characters, line separators, what reverses the text's direction, and the bytes of an undecodable file name.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,6 +24,10 @@ _LATEX = {
     "±": r"$\pm$",
     "∞": r"$\infty$",
 }
+_ADDRESS = re.compile(r"\b[a-z][a-z0-9+.-]*://\S+|\b[\w.-]+@[\w.-]+:\S+", re.IGNORECASE)
+_ROOT = r"(?:[A-Za-z]:[\\/]|~\w*[\\/]|\.\.[\\/]|\\\\|/)"
+_WHOLE_PATH = re.compile(rf"{_ROOT}(?:.*[\\/])?([^\\/]+)[\\/]?")  # only such a one can be known to hold spaces
+_PATH_IN_TEXT = re.compile(rf"(?<![^\s'\"(=]){_ROOT}(?:[^\s'\"]*[\\/])([^\s'\"\\/]+)")
 
 
 def printable(text: object) -> str:
@@ -48,3 +53,15 @@ def as_cell(text: object) -> str:
 
 def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell.lstrip("'")) else cell
+
+
+def anonymous(text: str) -> str:
+    """Keep only the last part of each path that starts outside the project, and nothing of an address."""
+    text = _ADDRESS.sub("(address left out)", text)
+    if whole := _WHOLE_PATH.fullmatch(text):
+        return _last_part(whole)
+    return _PATH_IN_TEXT.sub(_last_part, text)
+
+
+def _last_part(path: re.Match[str]) -> str:
+    return "…" if path[1] == Path.home().name else f"…/{path[1]}"

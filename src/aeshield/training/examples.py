@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import affine_grid, grid_sample
 
 from aeshield.core.budget import UNIT_RANGE, Bounds
 from aeshield.core.model import Model
@@ -15,7 +16,6 @@ from aeshield.intake.data import Data, as_tensor, check_columns, is_one_hot, rea
 from aeshield.intake.job import Job
 from aeshield.intake.randomness import own_generators
 from aeshield.intake.running import first_weight
-from aeshield.training.jitter import check_pictures
 from aeshield.training.objective import Opponent
 
 WATCHED_IMAGES = 2000
@@ -87,6 +87,21 @@ def batch_sizes(count: int, batch_size: int) -> list[int]:
     if full and rest == 1:
         return [batch_size] * (full - 1) + [batch_size + 1]
     return [batch_size] * full + [rest] * (rest > 0)
+
+
+def jittered(images: Tensor, amount: float) -> Tensor:
+    """Shift, turn, stretch and shear each of images (batch, channels, height, width) at random.
+
+    Each entry of its affine map, in which the image spans −1 to 1, moves by a normal draw of deviation `amount`.
+    """
+    maps = (torch.eye(2, 3) + amount * torch.randn(len(images), 2, 3)).to(images)
+    grid = affine_grid(maps, list(images.shape), align_corners=False)
+    return grid_sample(images, grid, padding_mode="border", align_corners=False).clamp_(*images.aminmax())
+
+
+def check_pictures(images: Tensor) -> None:
+    if images.ndim != 4 or images.shape[2] == 1:
+        raise ValueError(f"jitter is for images, and these are feature vectors of shape {tuple(images.shape[1:])}.")
 
 
 def _one_range(bounds: Bounds | None, adversary: Opponent | None) -> Bounds | None:

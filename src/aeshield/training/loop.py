@@ -14,11 +14,12 @@ from aeshield.core.budget import Bounds
 from aeshield.core.model import Model
 from aeshield.core.seeds import seeded
 from aeshield.intake.running import set_mode
-from aeshield.training.examples import Course, batch_sizes, course_of
-from aeshield.training.jitter import jittered
+from aeshield.training.examples import Course, batch_sizes, course_of, jittered
 from aeshield.training.objective import Objective, Opponent, Penalties
 from aeshield.training.progress import History, Progress
-from aeshield.training.schedules import SCHEDULES
+
+_RISE = 0.15
+_FIRST = 0.04
 
 
 def fit(
@@ -168,3 +169,14 @@ def _badness(model: Model, history: History, inputs: Tensor, targets: Tensor) ->
         return -max(history.accuracies)
     batches = zip(inputs.split(1000), targets.split(1000), strict=True)
     return sum(model.loss(batch, wanted).item() * len(batch) for batch, wanted in batches)
+
+
+def _cosine(done: float) -> float:
+    return (1 + math.cos(math.pi * done)) / 2
+
+
+def _one_cycle(done: float) -> float:
+    return 1 - (1 - _FIRST) * _cosine(done / _RISE) if done < _RISE else _cosine((done - _RISE) / (1 - _RISE))
+
+
+SCHEDULES: dict[str, Callable[[float], float]] = {"constant": lambda _: 1, "cosine": _cosine, "one_cycle": _one_cycle}

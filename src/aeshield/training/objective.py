@@ -32,14 +32,11 @@ class Objective:
         self._model, self._adversary = model, adversary
         self._loss = model.loss if isinstance(model, Model) else partial(plain_loss, model)
         self._terms = [(term, weight) for key, weight in (penalties or {}).items() for term in _terms(model, key)]
-        self._fused_step = model.fused_step if isinstance(model, Model) and not (adversary or self._terms) else None
 
     def __call__(
         self, inputs: Tensor, targets: Tensor, weights: Sequence[Tensor], done: float
     ) -> tuple[float, Sequence[Tensor]]:
         """Return a batch's loss and the gradients of all trainable `weights`, after the share `done` of all steps."""
-        if self._fused_step and (step := self._fused_step(inputs, targets)):
-            return step.loss, step.gradients
         if self._adversary:
             loss = self._adversary.loss(self._model, inputs, targets, done)
         else:

@@ -1,1 +1,1 @@
-"""The commands on a project: `init` and `repro`."""
+"""Only what projects of the first form import."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from aeshield.core.faults import describe_faults
+from aeshield.core.settings import describe_faults
 from aeshield.pipeline.params.trees import for_dataset, is_first_form, read_yaml, with_likes
 from aeshield.pipeline.params.whole import Params
 

@@ -1,4 +1,4 @@
-"""All of `params.yaml`, and the rules that tie its tables and studies together."""
+"""All of `params.yaml`: its studies, and the rules that tie them to the tables."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -6,11 +6,69 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from aeshield.core.runtime import Backend
-from aeshield.pipeline.params.fields import Count, Distinct, Index, Name, Positive, Section
-from aeshield.pipeline.params.studies import Study
-from aeshield.pipeline.params.tables import Attack, Classifier, DatasetEntry, Defense, Source
+from aeshield.core.settings import Share
+from aeshield.pipeline.params.tables import (
+    Attack,
+    Classifier,
+    Count,
+    DatasetEntry,
+    Defense,
+    Distinct,
+    Fraction,
+    Index,
+    Kind,
+    Name,
+    Positive,
+    Section,
+    Source,
+    Training,
+)
 
 DEFAULT_THREADS = 2
+
+
+class Transfer(Section):
+    sources: Distinct[str] = Field(default_factory=list)
+    attacks: Distinct[str] = Field(default_factory=list)
+
+
+class Mixed(Section):
+    attacks: Distinct[str]
+    clean_fraction: Fraction = 0.1
+
+
+class Game(Section):
+    rounds: Count
+    n_images: Count
+    eps: Positive
+    attack: Kind
+    dae: Training
+    code_classifier: Training
+
+
+class NoiseSweep(Section):
+    attack: str
+    shots: Distinct[Count] = Field(default_factory=list)
+    channels: dict[Literal["depolarizing", "amplitude_damping", "phase_damping", "readout"], Distinct[Share]] = Field(
+        default_factory=dict
+    )
+    channel_shots: Count | None = None
+
+
+class Study(Section):
+    datasets: Distinct[str] | None = None
+    classifiers: Distinct[str]
+    defenses: Distinct[str] = Field(default_factory=lambda: ["none"])
+    blind: Distinct[str] = Field(default_factory=list)
+    transfer: Transfer = Transfer()
+    informed: Distinct[str] = Field(default_factory=list)
+    summary: Distinct[str] | None = None
+    certify: Distinct[str] = Field(default_factory=list)
+    retained: bool = False
+    score: bool = False
+    mixed: Mixed | None = None
+    game: Game | None = None
+    noise: NoiseSweep | None = None
 
 
 class Report(Section):

@@ -12,10 +12,11 @@ from dvc.repo.reproduce import collect_stages, get_active_graph, plan_repro
 from dvc.stage import PipelineStage, Stage
 from dvc.stage.cache import RunCacheNotFoundError
 from dvc.stage.run import _enforce_cmd_list
+from dvc.stage.serialize import to_single_stage_lockfile
+from dvc.utils.serialize import dumps_yaml
 
-from aeshield.pipeline.files import md5_of
+from aeshield.pipeline.files import md5_of, write_whole
 from aeshield.pipeline.params.whole import DEFAULT_THREADS
-from aeshield.pipeline.project.lockfile import Lockfile
 from aeshield.pipeline.project.shell import Job
 
 
@@ -138,3 +139,23 @@ def hashed_files(path: str, hashed: Any) -> dict[Path, str]:
     if not hashed.hash_info.isdir:
         return {Path(path): hashed.hash_info.value}
     return {Path(path, *parts): info.value for parts, _, info in hashed}
+
+
+class Lockfile:
+    def __init__(self, stages: list[PipelineStage]) -> None:
+        """Open the lock of one `dvc.yaml`, given its stages in the order in which `dvc repro` would add them."""
+        dvcfile = stages[0].dvcfile
+        self._path = Path(dvcfile.path).with_suffix(".lock")
+        contents = {"schema": "2.0"} | dvcfile.lockfile_contents
+        old = contents.pop("stages", {})
+        self._head = dumps_yaml(contents) + "stages:\n"
+        self._entries = dict.fromkeys([*old, *(stage.name for stage in stages)], "")
+        self._entries |= {name: _entry(name, fields) for name, fields in old.items()}
+
+    def record(self, stage: PipelineStage) -> None:
+        self._entries[stage.name] = _entry(stage.name, to_single_stage_lockfile(stage))
+        write_whole(self._path, (self._head + "".join(self._entries.values())).encode())
+
+
+def _entry(name: str, fields: Any) -> str:
+    return dumps_yaml({"stages": {name: fields}}).removeprefix("stages:\n")

@@ -13,8 +13,7 @@ from aeshield.pipeline.params.reading import refuse_first_form
 from aeshield.pipeline.params.trees import read_yaml, under_preset
 from aeshield.pipeline.project.comments import dump
 from aeshield.pipeline.project.layout import CODE
-from aeshield.pipeline.project.page import install_page
-from aeshield.pipeline.project.repository import init_dvc, locked_repo
+from aeshield.pipeline.project.repository import init_dvc, install_page, locked_repo
 
 _EACH_ITS_OWN = ("runs", "report", "dvc_plots", "dvc.lock")  # beside the pipeline's outputs
 

@@ -10,12 +10,27 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import vl_convert
 from dvc.config import Config
 from dvc.exceptions import DvcException, NotDvcRepoError
 from dvc.lock import LockError
 from dvc.repo import Repo, lock_repo
 from dvc.rwlock import rwlock
 from dvc.utils.serialize import LOADERS, parse_yaml
+
+_PAGE = """<!DOCTYPE html>
+<html>
+<head>
+<meta charset="utf-8">
+<title>aeshield plots</title>
+<style>body { font-family: sans-serif; } body > div { margin: 16px; }</style>
+<script>(function () { SCRIPTS })();</script>
+</head>
+<body>
+{plot_divs}
+</body>
+</html>
+"""
 
 
 def init_dvc(root: Path, *, borrowing_from: Path | None = None) -> None:
@@ -61,6 +76,18 @@ def locked_repo(root: Path) -> Iterator[Repo]:
 
 def explain(error: BaseException) -> str:
     return f"{error}: {explain(error.__cause__)}" if error.__cause__ else str(error)
+
+
+def install_page(project: Path) -> None:
+    """Write the page into `.dvc/tmp`, and point this checkout's local DVC settings at it."""
+    page = project / ".dvc/tmp/page.html"
+    page.parent.mkdir(exist_ok=True)
+    page.write_text(
+        _PAGE.replace("SCRIPTS", vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", "5.21")),
+        encoding="utf-8",
+    )
+    with Config(str(project / ".dvc")).edit("local") as settings:
+        settings["plots"]["html_template"] = "tmp/page.html"
 
 
 def _clear_torn_rwlock(path: Path) -> None:

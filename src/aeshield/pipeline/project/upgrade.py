@@ -14,7 +14,7 @@ from aeshield.pipeline.params.reading import check_params
 from aeshield.pipeline.params.trees import is_first_form, parse_yaml, read_yaml
 from aeshield.pipeline.project.first_form import rewrite_params, rewrite_preset
 from aeshield.pipeline.project.layout import LEFT, MERGED, read_template
-from aeshield.pipeline.project.page import install_page
+from aeshield.pipeline.project.repository import install_page
 
 MANIFEST = ".aeshield/files.json"  # the hash of each file as it was shipped, which tells a user's edit from ours
 

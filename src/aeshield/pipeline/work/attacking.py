@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from aeshield.attacks import FGSM, build_attack, build_own_attack
+from aeshield.attacks import FGSM, build_attack
 from aeshield.core.budget import Budget
 from aeshield.core.model import Model
 from aeshield.datasets.store import Split
@@ -19,14 +19,7 @@ from aeshield.pipeline.work.bench import AdversarialSet, Bench
 
 
 def make_attack(recipe: Mapping[str, Any]) -> AnyAttack | None:
-    """Return None for the strong suite, as `evaluate` takes it."""
-    if recipe["target"]:
-        return build_own_attack(recipe["target"], recipe["options"])
-    if recipe["kind"] != "strong":
-        return build_attack(recipe["kind"], recipe["options"])
-    if recipe["options"]:
-        raise ValueError(f"the strong suite has no options, got {', '.join(recipe['options'])}")
-    return None
+    return build_attack(recipe["target"] or recipe["kind"], recipe["options"])
 
 
 def options_of(bench: Bench, model: Model, images: Tensor, attack: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from aeshield.core.files import read_tensors, write_tensors
 from aeshield.core.model import Model, Shape
 from aeshield.core.runtime import choose_device, set_backend
 from aeshield.core.seeds import seeded
-from aeshield.datasets.store import Split, read_classes, read_preprocessing, read_split
+from aeshield.datasets.store import Split, read_header, read_split
 from aeshield.pipeline import paths
 from aeshield.pipeline.files import write_json
 from aeshield.training.examples import batch_sizes
@@ -32,7 +32,7 @@ class AdversarialSet(NamedTuple):
 class Bench:
     def __init__(self, piece: Mapping[str, Any], dataset: str, seed: int, folder: Path, resume: Path) -> None:
         self.dataset, self.seed, self.folder = dataset, seed, folder
-        self.classes = read_classes(paths.dataset(dataset))
+        self.classes = read_header(paths.dataset(dataset))["classes"]
         self._order, self._resume, self._device = piece, resume, choose_device(piece["machine"]["device"])
 
     def split(self, name: str, image_shape: Shape | None = None) -> Split:
@@ -49,8 +49,7 @@ class Bench:
         return _model(self._input(role) / "model.safetensors", tuple(self._order["targets"]), self._device)
 
     def save(self, model: Model, name: str = "model") -> None:
-        preprocessing = read_preprocessing(paths.dataset(self.dataset))
-        save(model, self.folder / f"{name}.safetensors", classes=self.classes, preprocessing=preprocessing)
+        save(model, self.folder / f"{name}.safetensors", **read_header(paths.dataset(self.dataset)))
 
     def read_set(self, role: str) -> AdversarialSet:
         return _set(self._input(role) / "set.safetensors", self._device)

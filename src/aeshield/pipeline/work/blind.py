@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -83,3 +84,21 @@ def unpack_set(
             change = interpolate(images - own, clean.shape[2:], mode="nearest-exact")
             images = budget.project(clean + change, around=clean)
         yield eps, images, warnings.get(str(eps), ())
+
+
+def score_mixed(bench: Bench, row: Settings, attacks: Mapping[str, Settings], clean_fraction: float) -> None:
+    model, records = bench.load("model"), Records(bench, **row)
+    clean = bench.sample(next(iter(attacks.values())), model.image_shape)
+    mixed = clean.images.clone()
+    hands = iter(deal(len(clean), sum(len(attack["eps"]) for attack in attacks.values()), clean_fraction, bench.seed))
+    for name, attack in attacks.items():
+        for (_, images, _), rows in zip(unpack_set(bench, f"set:{name}", attack, clean.images), hands, strict=False):
+            mixed[rows] = images[rows]
+    records.add_outcome(judged(records, model, Split(mixed, clean.labels), eps=None, with_curves=True), eps=None)
+    records.write()
+
+
+def deal(count: int, n_hands: int, clean_fraction: float, seed: int) -> tuple[Tensor, ...]:
+    """Deal the images that do not stay clean into equal hands, at random."""
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+    return order[round(clean_fraction * count) :].tensor_split(n_hands)

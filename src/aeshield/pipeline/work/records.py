@@ -13,7 +13,7 @@ from aeshield.core.model import Model
 from aeshield.core.outcome import Outcome
 from aeshield.defenses.defense import Defense
 from aeshield.defenses.reject import Signals
-from aeshield.evaluation.curves import risk_coverage_curve, roc_curve
+from aeshield.evaluation.scoring import risk_coverage_curve, roc_curve
 from aeshield.pipeline.work.bench import Bench
 
 _N_EXAMPLES = 8

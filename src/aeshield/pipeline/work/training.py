@@ -9,11 +9,10 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from aeshield.core.faults import describe_faults
 from aeshield.core.model import Model, Shape, build
+from aeshield.core.settings import describe_faults
 from aeshield.datasets.store import Split, resized
-from aeshield.defenses.defense import Defense
-from aeshield.defenses.encoder import Encoder
+from aeshield.defenses.defense import Defense, Encoder
 from aeshield.intake.own import Own
 from aeshield.pipeline.work.bench import Bench
 from aeshield.pipeline.work.signs import noisy_training_set

@@ -1,0 +1,1 @@
+"""The executor for circuits with channels: density matrices, in plain torch."""
