@@ -1,7 +1,8 @@
 """Time the simulator beside PennyLane and TensorCircuit-NG, after checking that their answers agree.
 
 Goals, over the fastest peer: 60× on the `vqc100` training step, 10× from 8 qubits and a batch of 64 up, and 1×
-everywhere. The exit status says whether they hold. Install the peers as benchmarks/requirements.txt says.
+elsewhere, but for one image on 4 qubits. The exit status says whether they hold. Install the peers as
+benchmarks/requirements.txt says.
 """
 
 import argparse

@@ -1,20 +1,19 @@
 """The simulators that torch drives: ours, and PennyLane's `default.qubit` and `lightning.qubit`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from simulators.points import AUTOGRAD, OURS, Point, Problem, Task
+from simulators.points import OURS, Point, Problem, Task
 
 
 def task_for(simulator: str, point: Point, problem: Problem) -> Task:
     learns = point.workload not in ("infer", "attack")
-    if simulator in (OURS, AUTOGRAD):
-        ours, model, parameters = _ours(point, problem)
+    if simulator == OURS:
+        model, parameters = _ours(point, problem)
     else:
         parameters = [torch.tensor(values) for values in problem.parameters]
         model = _pennylane(simulator, point, parameters)
@@ -24,15 +23,9 @@ def task_for(simulator: str, point: Point, problem: Problem) -> Task:
     labels = None if point.workload == "qae" else torch.tensor(problem.labels)
     if point.workload == "infer":
         return Task(lambda: [model(inputs)])
-    task = (
-        training_task(model, inputs, labels, parameters) if learns else gradient_task(model, inputs, labels, [inputs])
-    )
-
-    def in_one_call() -> list[Tensor]:
-        step = ours.loss_and_gradients(inputs, labels, of="weights" if learns else "images")
-        return [step.outputs, *step.gradients]
-
-    return task._replace(run=in_one_call) if simulator == OURS else task
+    if learns:
+        return training_task(model, inputs, labels, parameters)
+    return gradient_task(model, inputs, labels, [inputs])
 
 
 def gradient_task(
@@ -55,8 +48,8 @@ def training_task(
     return Task(gradient_task(model, inputs, labels, parameters).run, parameters[0].detach().neg_)
 
 
-def _ours(point: Point, problem: Problem) -> tuple[Any, Callable[[Tensor], Tensor], list[Tensor]]:
-    """Return our model, its function from images to logits or fidelities, and its parameters."""
+def _ours(point: Point, problem: Problem) -> tuple[Callable[[Tensor], Tensor], list[Tensor]]:
+    """Return our model's function from images to logits or fidelities, and its parameters."""
     from aeshield import QAE, VQC
 
     model: QAE | VQC
@@ -73,7 +66,7 @@ def _ours(point: Point, problem: Problem) -> tuple[Any, Callable[[Tensor], Tenso
     parameters: list[Tensor] = list(model.parameters())
     for parameter, values in zip(parameters, problem.parameters, strict=True):
         parameter.detach().copy_(torch.from_numpy(values))
-    return model, model.trash_fidelity if isinstance(model, QAE) else model, parameters
+    return model.trash_fidelity if isinstance(model, QAE) else model, parameters
 
 
 def _pennylane(name: str, point: Point, parameters: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:

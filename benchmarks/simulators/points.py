@@ -14,8 +14,7 @@ WORKLOADS = {
     "qae": "QAE training step",
     "reupload": "re-uploading training step",
 }
-OURS = "aeshield"  # the loss and its gradients in one call, as `fit` takes them and as the jax peers compile them
-AUTOGRAD = "aeshield-autograd"  # the same model through torch's loss and autograd: shown, but no peer
+OURS = "aeshield"
 PEERS = ("tensorcircuit", "pennylane-jax", "default.qubit", "lightning.qubit")
 
 # Sizes are (qubits, layers, batch). Each line covers one axis's whole range.

@@ -119,6 +119,6 @@ def test_a_kind_is_found_in_whichever_file_its_class_is(tmp_path):
     )
     (package / "defenses/blur.py").rename(package / "classifiers/elsewhere.py")
     file = Path(__file__).parents[1] / "data/format1/models/blur.safetensors"
-    script = f"import aeshield; print(type(aeshield.load({str(file)!r})).__module__)"
+    script = f"import aeshield; print(type(aeshield.load({str(file)!r}).front).__module__)"
     found = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert found.stdout == "aeshield.classifiers.elsewhere\n", found.stderr

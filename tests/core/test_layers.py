@@ -1,5 +1,6 @@
 """Our own product against torch's."""
 
+import pytest
 import torch
 from torch.testing import assert_close
 
@@ -7,13 +8,16 @@ from aeshield.core.layers import matmul
 from aeshield.core.model import build
 
 
-def test_a_large_product_has_torchs_values_and_gradients():
-    left, right = torch.randn(200, 300, requires_grad=True), torch.randn(100, 300).T.requires_grad_()
-    cotangent = torch.randn(200, 100)
-    ours, theirs = (
-        (out, *torch.autograd.grad(out, [left, right], cotangent)) for out in (matmul(left, right), left @ right)
-    )
-    assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
+@pytest.mark.parametrize("turn_left", [False, True])
+@pytest.mark.parametrize("turn_right", [False, True])
+def test_matmul_is_the_matrix_product_in_any_layout(turn_left, turn_right):
+    left = (torch.randn(300, 130).T if turn_left else torch.randn(130, 300)).requires_grad_()
+    right = (torch.randn(170, 300).T if turn_right else torch.randn(300, 340)[:, ::2]).requires_grad_()
+    cotangent = torch.randn(130, 170)
+    ours, exact = matmul(left, right), (left.double() @ right.double()).float()
+    assert_close(ours, exact, rtol=0, atol=1e-4)
+    gradients = [torch.autograd.grad(product, [left, right], cotangent) for product in (ours, exact)]
+    assert_close(*gradients, rtol=0, atol=1e-4)
 
 
 def test_the_convolutions_work_under_torch_func():

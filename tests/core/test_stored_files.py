@@ -1,5 +1,6 @@
 """Files in format 1, as a release wrote them. They are never written again: every later release must read them."""
 
+import importlib
 import json
 import pkgutil
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 import aeshield
 from aeshield import classifiers, defenses
 from aeshield.core.files import FORMAT
-from aeshield.core.model import Model
+from aeshield.core.model import _KINDS, Model
 from aeshield.core.verdict import as_verdict
 from tests.intake.test_own_classes import Net
 
@@ -30,8 +31,11 @@ def test_a_stored_model_gives_the_answers_that_it_gave(path):
 
 def test_every_kind_is_stored():
     parts = [part for path in MODELS for part in aeshield.load(path, own=[Net]).modules()]
-    kinds = {module.name for family in (classifiers, defenses) for module in pkgutil.iter_modules(family.__path__)}
-    assert {part.kind for part in parts if isinstance(part, Model)} == {*kinds, "own"} - {"normalize"}  # a later kind
+    for family in (classifiers, defenses):
+        for module in pkgutil.iter_modules(family.__path__, f"{family.__name__}."):
+            importlib.import_module(module.name)
+    kinds = {kind for kind, cls in _KINDS.items() if cls.__module__.startswith("aeshield.")}
+    assert {part.kind for part in parts if isinstance(part, Model)} == kinds - {"normalize"}  # a later kind
 
 
 def test_a_stored_dataset_opens_whole():

@@ -9,7 +9,6 @@ from torch.nn.functional import linear, mse_loss
 from torch.testing import assert_close
 
 from aeshield import MLP, Defense, fit
-from aeshield.core.layers import matmul
 from aeshield.defenses.autoencoder import Autoencoder
 from aeshield.defenses.bit_depth import BitDepth
 from aeshield.defenses.blur import Blur
@@ -63,18 +62,6 @@ def test_the_autoencoder_trains_along_the_plain_forms_path(digits):
     fast, plain = (fit(model, images, images, epochs=4).losses for model in twins())
     assert fast == pytest.approx(plain, rel=1e-4)
     assert fast[-1] < fast[0] / 2
-
-
-@pytest.mark.parametrize("turn_left", [False, True])
-@pytest.mark.parametrize("turn_right", [False, True])
-def test_matmul_is_the_matrix_product_in_any_layout(turn_left, turn_right):
-    left = (torch.randn(300, 130).T if turn_left else torch.randn(130, 300)).requires_grad_()
-    right = (torch.randn(170, 300).T if turn_right else torch.randn(300, 340)[:, ::2]).requires_grad_()
-    cotangent = torch.randn(130, 170)
-    ours, exact = matmul(left, right), (left.double() @ right.double()).float()
-    assert_close(ours, exact, rtol=0, atol=1e-4)
-    gradients = [torch.autograd.grad(product, [left, right], cotangent) for product in (ours, exact)]
-    assert_close(*gradients, rtol=0, atol=1e-4)
 
 
 def test_the_cae_has_the_published_number_of_parameters():

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from aeshield.evaluation import generate
 from aeshield.evaluation.generation import generate_each
 from aeshield.pipeline.files import read_json
 from aeshield.pipeline.params.tables import Attack
+from aeshield.pipeline.work import preparing
 from aeshield.pipeline.work.attacking import make_set
 from aeshield.pipeline.work.bench import Bench
 from aeshield.pipeline.work.blind import deal, score_set, unpack_set
@@ -97,3 +99,18 @@ def test_a_blind_attack_that_leaves_its_budget_is_noted_beside_its_results(mlp, 
     (row,) = read_json(tmp_path / "scores.json")["warnings"]
     assert row["eps"] == 0.05
     assert "left its budget" in row["warning"]
+
+
+def test_preparing_fails_if_the_data_is_swapped_for_an_older_file_meanwhile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    for file in ("old.csv", "data/a.csv"):
+        (tmp_path / file).write_text(file)
+
+    def swap(path):
+        time.sleep(0.02)
+        (tmp_path / "old.csv").replace("data/a.csv")
+
+    monkeypatch.setattr(preparing, "load_dataset", swap)
+    with pytest.raises(ValueError, match=r"changed while this stage ran"):
+        preparing.prepare("mine", {"path": "data"})

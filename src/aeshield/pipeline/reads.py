@@ -24,8 +24,7 @@ def watching(fingerprints: Fingerprints, recipe: dict[str, Any]) -> Iterator[set
         yield found
         return
     _listen()
-    for name in _users_modules():
-        del sys.modules[name]
+    imported = {name: sys.modules.pop(name) for name in _users_modules()}
     opened: set[str] = set()
     _opened.append(opened)
     try:
@@ -34,6 +33,7 @@ def watching(fingerprints: Fingerprints, recipe: dict[str, Any]) -> Iterator[set
         _opened.pop()
     # An installed target counts by its own file, which a new release of its package is likely to change.
     modules = {*_users_modules().values(), *_file_of(sys.modules.get(recipe["target"].partition(":")[0]))}
+    sys.modules.update(imported)
     waiting = list(filter(_is_users, modules))
     named = list(_existing(_texts_in(recipe["options"]), [Path()]))
     for module in waiting:  # which grows, by what is imported only inside a function

@@ -112,8 +112,10 @@ def permutation(entanglers: Block, n_qubits: int, size: int) -> tuple[ndarray, n
         control, target = (n_qubits - 1 - wire for wire in gate.wires)
         if gate.name == "CZ":
             signs[(indices >> control) & (indices >> target) & 1 == 1] *= -1
-        else:
+        elif gate.name == "CNOT":
             indices ^= (indices >> control & 1) << target
+        else:
+            raise NotImplementedError(f"{gate.name} has no permutation.")
     return indices, signs
 
 

@@ -61,7 +61,7 @@ def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
         for column in table.columns.intersection(_NAMES):
             table[column] = table[column].map(printable, na_action="ignore").astype(table[column].dtype)
         tables[path.stem] = table
-    if missing := [column for column in _COLUMNS["results"] if column not in tables["results"]]:
+    if missing := [column for column in (*KEY, *COUNTS) if column not in tables["results"]]:
         raise ValueError(f"{folder / 'results.csv'} has no column {missing[0]}.")
     return tables if "curves" in tables else tables | {"curves": as_one_study(tables["results"])}
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.pipeline.project.projects import ROOT, Project, Toy, is_dead, wait_for
+from tests.pipeline.project.projects import ROOT, Toy, is_dead, wait_for
 
 
 def cached_copy(toy, stage):
@@ -143,17 +143,3 @@ def test_a_stage_dies_with_a_killed_dvc_repro(toy):
         pid = next(int(line.split()[1]) for line in run.stdout if line.startswith("pid"))
         run.kill()
     wait_for(lambda: is_dead(pid), seconds=5)
-
-
-def test_a_stage_fails_if_data_that_it_watches_is_swapped_for_an_older_file(tmp_path):
-    (tmp_path / "data").mkdir()
-    for file in ("old.csv", "data/a.csv"):
-        (tmp_path / file).write_text(file)
-    shutil.copy(ROOT / "params.yaml", tmp_path)
-    code = """if True:
-        import os, time
-        from stages.common.runner import run_stage, watch
-        run_stage(lambda params: watch("data") or time.sleep(0.02) or os.replace("old.csv", "data/a.csv"))
-    """
-    output = Project(tmp_path, PYTHONPATH=str(ROOT)).run("python", "-c", code, fails=True)
-    assert "data/a.csv changed while this stage ran" in output

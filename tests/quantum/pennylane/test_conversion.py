@@ -179,7 +179,7 @@ def test_reuploading_packs_into_the_vqcs_own_circuit_and_takes_the_same_noise():
     vqc, inputs = VQC(n_qubits=4, n_layers=3, n_classes=4, encoding="reuploading"), torch.rand(5, 4)
     model = from_pennylane(layer_of(reuploading, scale=(3, 4), bias=(3, 4), weights=(3, 4, 3)), inputs)
     model.load_state_dict({name.removeprefix("uploads."): value for name, value in vqc.state_dict().items()})
-    assert model._runs[0].meter.simulator.circuit == vqc.circuit
+    assert model._runs[0].measurement.simulator.circuit == vqc.circuit
     noise = {"depolarizing": 0.05, "amplitude_damping": 0.1, "readout": 0.02}
     torch.testing.assert_close(with_noise(model, noise=noise)(inputs), with_noise(vqc, noise=noise)(inputs))
 

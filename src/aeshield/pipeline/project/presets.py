@@ -61,7 +61,9 @@ def _bring_inputs(root: Path, target: Path, repo: Repo) -> None:
     for path in outputs:
         if path.parent == paths.RAW and (root / path).is_dir() and not any((target / path).glob("*")):
             shutil.copytree(root / path, target / path, dirs_exist_ok=True)
+    made = read_yaml(root / "dvc.lock")["stages"].values() if (root / "dvc.lock").exists() else []
     outputs |= {*paths.OUTPUTS, *map(Path, _EACH_ITS_OWN)}
+    outputs |= {Path(out["path"]) for stage in made for out in stage.get("outs", ())}
 
     def link(folder: Path) -> None:
         for source in (root / folder).glob("[!.]*"):

@@ -16,7 +16,7 @@ from aeshield.quantum.readout import bits_of
 from aeshield.quantum.wires import on_each_wire
 
 _PAULIS = torch.tensor([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
-_CONTROLLED = {"CNOT": _PAULIS[1], "CZ": _PAULIS[3]}
+_UNITARIES = {"CNOT": torch.block_diag(_PAULIS[0], _PAULIS[1]), "CZ": torch.block_diag(_PAULIS[0], _PAULIS[3])}
 
 
 def from_state(state: Tensor, n_qubits: int) -> Tensor:
@@ -86,7 +86,7 @@ def permutation(entanglers: Block, n_qubits: int, device: torch.device) -> tuple
 
 
 def _on_pairs(gate: Gate) -> tuple[Tensor, Tensor]:
-    unitary = torch.block_diag(_PAULIS[0], _CONTROLLED[gate.name])
+    unitary = _UNITARIES[gate.name]
     words = torch.stack([torch.kron(first, second) for first in _PAULIS for second in _PAULIS])
     matrix = torch.einsum("pij,qji->pq", words, unitary @ words @ unitary).real / 4
     return matrix.abs().argmax(1).int(), matrix.sum(1).to(torch.int8)
