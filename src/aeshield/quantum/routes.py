@@ -33,7 +33,7 @@ def choose_route(circuit: Circuit, state: Tensor, weights: Tensor, n_outputs: in
         return "plain"
     if batch == 1 and n_outputs and circuit.n_qubits >= 13:
         return "single"  # a tile's other lanes would idle: from 17 qubits, training is 3 times as fast
-    # The matrix makes an attack on a deep circuit, and forms one on a narrow input, over twice as fast.
+    # The matrix makes an attack on a very deep circuit over 4 times as fast. Forms are there anyway, for noise.
     return _cheapest(circuit, batch, width, n_outputs, is_frozen=not weights.requires_grad) if is_linear else "tiles"
 
 
