@@ -22,6 +22,8 @@ import numpy as np
 import pennylane as qml
 import torch
 from PIL import Image
+from qiskit import qasm3
+from qiskit.circuit.library import real_amplitudes, zz_feature_map
 
 import aeshield
 from aeshield.cli.commands import app
@@ -102,6 +104,8 @@ def function_cases(size: Size) -> Cases:
     noisy = partial(aeshield.with_noise, vqc, shots=1000, noise=aeshield.Noise(readout=0.01))
     own = aeshield.Own(torch.nn.Flatten, **shape)
     layer, pixels = torch_layer(vqc), sample.images.flatten(1)
+    parts = zz_feature_map(vqc.n_qubits), real_amplitudes(vqc.n_qubits, reps=size.layers)
+    qasm, inputs = qasm3.dumps(parts[0].compose(parts[1])), [f"_x_{wire}_" for wire in range(vqc.n_qubits)]
     outcomes = aeshield.evaluate(mlp, sample.images, sample.labels, EPS, attack=aeshield.FGSM())
     attack = partial(aeshield.evaluate, vqc, sample.images, sample.labels, EPS)
     fit = partial(aeshield.fit, inputs=train.images, targets=train.labels, epochs=1, lr=0.05)
@@ -114,7 +118,7 @@ def function_cases(size: Size) -> Cases:
         vqc(sample.images[:8].detach())
         aeshield.set_backend("numba")
 
-    attacks = ["FGSM", "PGD", "MomentumPGD", "APGD", "Square", "RandomNoise"]
+    attacks = ["FGSM", "PGD", "MomentumPGD", "APGD", "Square", "RayS", "RandomNoise"]
     return {
         "load_dataset": ("read the .npz file", lambda: aeshield.load_dataset("data.npz")),
         "fit": ("train the VQC for an epoch", lambda: fit(vqc)),
@@ -128,6 +132,7 @@ def function_cases(size: Size) -> Cases:
         "Hidden": answer(hidden),
         "Defense": answer(defense),
         "Logits": answer(aeshield.Logits(defense)),
+        "Normalize": answer(aeshield.Normalize(**shape, mean=0.5, std=0.5)),
         "Own": answer(own),
         "with_noise": ("copy the VQC", noisy),
         "Noise": ("that, and answer the sample with shots and readout error", lambda: noisy()(sample.images)),
@@ -137,8 +142,14 @@ def function_cases(size: Size) -> Cases:
         "evaluate": ("the strong suite on the sample, 2 budgets", attack),
         **{name: ("the same, with this attack", partial(attack, attack=getattr(aeshield, name)())) for name in attacks},
         "CarliniWagner": ("the same, in L2", partial(attack, attack=aeshield.CarliniWagner(), norm="l2")),
+        "HopSkipJump": ("the same, in L2", partial(attack, attack=aeshield.HopSkipJump(), norm="l2")),
         "certify": ("the sample", lambda: aeshield.certify(vqc, sample.images, sample.labels)),
         "from_pennylane": ("the VQC as a TorchLayer", lambda: aeshield.from_pennylane(layer, pixels[:2])),
+        "from_qiskit": (
+            "a ZZ feature map and as many layers of `real_amplitudes`",
+            lambda: aeshield.from_qiskit(*parts),
+        ),
+        "from_qasm": ("the same, as OpenQASM 3", lambda: aeshield.from_qasm(qasm, input_params=inputs)),
         "to_qnode": ("export the VQC and run one image", lambda: aeshield.to_qnode(vqc)(images[0])),
         "to_qasm": ("the VQC and one image", lambda: aeshield.to_qasm(vqc, images[0])),
         "plot_curves": (

@@ -1,8 +1,8 @@
 """Time the simulator beside PennyLane and TensorCircuit-NG, after checking that their answers agree.
 
 Goals, over the fastest peer: 60× on the `vqc100` training step, 10× from 8 qubits and a batch of 64 up, and 1×
-elsewhere, but for one image on 4 qubits. The exit status says whether they hold. Install the peers as
-benchmarks/requirements.txt says.
+elsewhere, but for one image on 4 qubits. Our device should beat `lightning.qubit` from 8 qubits up. The exit status
+says whether they hold. Install the peers as benchmarks/requirements.txt says.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import runpy
 from pathlib import Path
 
 from simulators import render
-from simulators.points import PEERS, Point, all_points, problem_at, quick_points
+from simulators.points import DEVICE, PEERS, Point, all_points, problem_at, quick_points
 from simulators.results import Results
 from simulators.survey import TOLERANCE, survey
 from simulators.timing import disagreement, time_task
@@ -23,6 +23,10 @@ def check_goals(results: Results) -> None:
     ratios = {point: results.speed_up(point) for point in results.at}
     missed = [point for point, ratio in ratios.items() if ratio and ratio < render.goal_at(point)]
     wrong = sum(result.status == "wrong" for row in results.at.values() for result in row.values())
+    for point, row in results.at.items():
+        lightning = row.get("lightning.qubit")
+        if point.qubits >= 8 and lightning and lightning.status == "ok" and lightning.seconds < row[DEVICE].seconds:
+            missed.append(point)
     if missed or wrong:
         raise SystemExit(f"{len(missed)} of {len(ratios)} points miss their goal, and {wrong} answers differ.")
 

@@ -6,7 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-SECONDS_A_LAYER = {"aeshield": 0.001, "tensorcircuit": 0.01, "default.qubit": 0.5, "lightning.qubit": 0.02}
+SECONDS_A_LAYER = {
+    "aeshield": 0.001,
+    "aeshield.qubit": 0.002,
+    "tensorcircuit": 0.01,
+    "default.qubit": 0.5,
+    "lightning.qubit": 0.02,
+}
 
 
 @pytest.fixture
@@ -40,7 +46,9 @@ def test_survey_marks_what_it_leaves_out_resumes_and_renders(bench, tmp_path):
     calls.clear()
     survey.survey(points, render.PEERS, survey.Results(path), cpu_time=False)
     assert calls == [
-        (name, layers) for layers in (10, 300) for name in ("aeshield", "tensorcircuit", "lightning.qubit")
+        (name, layers)
+        for layers in (10, 300)
+        for name in ("aeshield", "aeshield.qubit", "tensorcircuit", "lightning.qubit")
     ]
 
     results = survey.Results(path)
@@ -49,4 +57,4 @@ def test_survey_marks_what_it_leaves_out_resumes_and_renders(bench, tmp_path):
         ["ok", "predicted skip", "not run", "wrong"],
         ["ok", "predicted skip", "predicted skip", "wrong"],
     ]
-    assert "| 8 | 10 | 64 | 10 | 100 | skip\\* | · | differs | 10.0× | 1 / 1 | 5 / 5 |" in render.table(results)
+    assert "| 8 | 10 | 64 | 10 | 20 | 100 | skip\\* | · | differs | 10.0× | 1 / 1 | 5 / 5 |" in render.table(results)

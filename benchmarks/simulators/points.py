@@ -15,6 +15,7 @@ WORKLOADS = {
     "reupload": "re-uploading training step",
 }
 OURS = "aeshield"
+DEVICE = "aeshield.qubit"  # the QNode that PennyLane's devices get, on ours: shown, but no peer
 PEERS = ("tensorcircuit", "pennylane-jax", "default.qubit", "lightning.qubit")
 
 # Sizes are (qubits, layers, batch). Each line covers one axis's whole range.

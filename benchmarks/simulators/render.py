@@ -4,15 +4,17 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from simulators.points import LINES, OURS, PEERS, WORKLOADS, Point
+from simulators.points import DEVICE, LINES, OURS, PEERS, WORKLOADS, Point
 from simulators.results import Result, Results
 
-_SHOWN = (OURS, *PEERS)
+_SHOWN = (OURS, DEVICE, *PEERS)
 _MARKS = {"skipped": "skip", "predicted skip": "skip*", "not run": "·", "failed": "fails", "wrong": "differs"}
 _LEGEND = (
-    "Times are ms a call. The speed-up is over the fastest peer, and bold where it misses its goal. First call and "
-    "peak memory are ours / that peer's. skip: over 60 s or 6 GB. skip\\*: a smaller point implies that. ·: not run, "
-    "since a smaller point puts it at over 4 s and over three times another peer's time. The CSV gives each reason."
+    f"Times are ms a call. {OURS} is our own model; {DEVICE} is our PennyLane device, on the QNode that PennyLane's "
+    "own get. The speed-up is our model's, over the fastest peer, and bold where it misses its goal. First "
+    "call and peak memory are ours / that peer's. skip: over 60 s or 6 GB. skip\\*: a smaller point implies that. "
+    "·: not run, since a smaller point puts it at over 4 s and over three times another peer's time. The CSV gives "
+    "each reason."
 )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from simulators.points import OURS, PEERS, Point
+from simulators.points import DEVICE, OURS, PEERS, Point
 from simulators.results import Result, Results
 from simulators.timing import disagreement
 from simulators.worker import MOST_SECONDS, Stopped, Worker
@@ -14,7 +14,7 @@ _WORTH_SECONDS, _FAR_SLOWER = 4.0, 3.0  # a call that takes longer, and is this 
 
 def survey(points: Sequence[Point], peers: Sequence[str], results: Results, *, cpu_time: bool) -> None:
     """Add what `results` still lack. Our own answers are the ones that each peer's are compared with."""
-    workers = {simulator: Worker(simulator, cpu_time=cpu_time) for simulator in (OURS, *peers)}
+    workers = {simulator: Worker(simulator, cpu_time=cpu_time) for simulator in (OURS, DEVICE, *peers)}
     try:
         for point in points:
             missing = [simulator for simulator in workers if simulator not in results.at.get(point, {})]

@@ -33,6 +33,8 @@ from .quantum.noise import with_noise as with_noise
 from .quantum.pennylane.convert import from_pennylane as from_pennylane
 from .quantum.pennylane.export import to_qasm as to_qasm
 from .quantum.pennylane.export import to_qnode as to_qnode
+from .quantum.pennylane.qiskit_import import from_qasm as from_qasm
+from .quantum.pennylane.qiskit_import import from_qiskit as from_qiskit
 from .report.notebook import plot_curves as plot_curves
 from .training import fit as fit
 from .training.calibration import calibrate as calibrate

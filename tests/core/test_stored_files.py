@@ -18,6 +18,7 @@ from tests.intake.test_own_classes import Net
 
 STORED = Path(__file__).parents[1] / "data/format1"
 MODELS = sorted((STORED / "models").iterdir())
+IMPORTED = STORED / "imported.safetensors"
 ANSWERS = safetensors.torch.load_file(STORED / "answers.safetensors")
 
 
@@ -29,13 +30,21 @@ def test_a_stored_model_gives_the_answers_that_it_gave(path):
     assert model.classes == ["10", "no", "010"]
 
 
+def test_a_stored_imported_circuit_gives_its_closed_form():
+    """Normalize by 2, then RY(0.5 sin x₀ + x₁) on a wire whose probabilities are read, behind a reject rule."""
+    images = torch.rand(5, 1, 1, 2)
+    first, second = images.flatten(1).T / 2
+    expected = torch.stack([(half := (0.5 * first.sin() + second) / 2).cos(), half.sin()], 1).square()
+    torch.testing.assert_close(aeshield.load(IMPORTED)(images).logits.exp(), expected)
+
+
 def test_every_kind_is_stored():
-    parts = [part for path in MODELS for part in aeshield.load(path, own=[Net]).modules()]
+    parts = [part for path in (*MODELS, IMPORTED) for part in aeshield.load(path, own=[Net]).modules()]
     for family in (classifiers, defenses):
         for module in pkgutil.iter_modules(family.__path__, f"{family.__name__}."):
             importlib.import_module(module.name)
     kinds = {kind for kind, cls in _KINDS.items() if cls.__module__.startswith("aeshield.")}
-    assert {part.kind for part in parts if isinstance(part, Model)} == kinds - {"normalize"}  # a later kind
+    assert {part.kind for part in parts if isinstance(part, Model)} == kinds
 
 
 def test_a_stored_dataset_opens_whole():

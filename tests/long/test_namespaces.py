@@ -63,16 +63,18 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_results(inside, tmp_path
     ):
         doomed, _ = (cluster.add_worker(name, host=HOSTS[name], inside=[*inside[name], *hiding]) for name in "ab")
         with project.start(*inside["hub"], "aeshield", "repro", "--scheduler", cluster.address) as run:
-            lines, victim, half = [], None, len(serial.locked()) / 2
+            lines, killed, half = [], False, len(serial.locked()) / 2
             for line in run.stdout:
                 lines.append(line)
                 midway = sum(line.startswith("ran") for line in lines) >= half
-                if midway and not victim and line.endswith(" on a\n"):
-                    time.sleep(1)
-                    assert psutil.Process(doomed.pid).children()
-                    doomed.kill()
-                    victim = line.split()[1]
+                if midway and not killed and line.endswith(" on a\n"):
+                    time.sleep(0.2)
+                    before = set(psutil.Process(doomed.pid).children())
+                    time.sleep(0.8)
+                    if killed := bool(before & set(psutil.Process(doomed.pid).children())):
+                        doomed.kill()  # in a stage that has work, unlike the many that end at once
             print(*lines, sep="")
             assert run.wait() == 0
+    victim = [line for line in lines if line.endswith(" on a\n")][-1].split()[1]
     assert f"started   {victim} on b\n" in lines
     assert_same_results(project, serial)

@@ -20,7 +20,7 @@ from aeshield.defenses.reject import Reject
 from aeshield.defenses.subspace import Subspace
 from aeshield.intake.adapter import Adapter
 from aeshield.intake.own import Own
-from aeshield.quantum.pennylane.converted import Converted
+from aeshield.quantum.imported.model import Imported
 
 # In evaluation mode, each of these is affine whatever its options.
 _AFFINE = {
@@ -56,7 +56,7 @@ class Chain(NamedTuple):
     """A model that is known to be affine `layers` and then a `circuit`."""
 
     layers: list[nn.Module]
-    circuit: VQC | Converted
+    circuit: VQC | Imported
 
     def front(self, image_shape: tuple[int, ...]) -> LinearFront | None:
         """Read the layers' matrix off a float64 copy of them. It is None if they change nothing."""
@@ -75,7 +75,7 @@ def chain_of(model: Any) -> Chain:
     *layers, (name, circuit) = _steps(model, "model")
     if type(circuit) is Reject:
         raise ValueError("certify covers a classifier's answer, not a reject rule. Pass the model without it.")
-    if type(circuit) not in (VQC, Converted):
+    if type(circuit) not in (VQC, Imported):
         raise TypeError(
             f"certify takes a VQC, alone or behind a linear front end; this model ends in {type(circuit).__name__}. "
             "Use evaluate for other models."

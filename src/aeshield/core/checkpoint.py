@@ -58,6 +58,7 @@ def _describe(model: torch.nn.Module) -> dict[str, Any]:
         )
     parts = {name: _describe(value) for name, value in model.config.items() if callable(value)}
     options = {name: value for name, value in model.config.items() if name not in parts}
+    options |= {name: value.as_data() for name, value in options.items() if hasattr(value, "as_data")}
     return {"kind": model.kind, "options": options, "parts": parts}
 
 

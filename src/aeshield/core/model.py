@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 Shape = tuple[int, int, int]  # (channels, height, width)
 
 _PACKAGE = Path(__file__).parents[1]
-_FAMILIES = ("classifiers", "defenses", "intake")
+_FAMILIES = ("classifiers", "defenses", "intake", "quantum/imported")
 _KINDS: dict[str, type["Model"]] = {}
 
 
@@ -52,8 +52,8 @@ class Model(nn.Module):
         return channels, height, width
 
     @property
-    def classifies(self) -> bool:
-        """Whether the model answers with logits, and not with images or codes."""
+    def classifies(self) -> bool | None:
+        """Whether the model answers with logits, and not with images or codes; None if only its use can tell."""
         return "n_classes" in self.config
 
     @property

@@ -1,13 +1,14 @@
 """A model that breaks the contract, called in the way that it needs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from aeshield.core.model import Model
 from aeshield.core.verdict import Verdict, as_verdict
 from aeshield.intake.answers import Scale, as_logits, as_scores, as_slack, split_answer
 from aeshield.intake.running import owner_of
@@ -61,6 +62,13 @@ class Manner:
     has_slack: bool = False
     scale: Scale = "logits"
 
+    def as_data(self) -> dict[str, Any]:
+        return vars(self) | {"dtype": str(self.dtype).removeprefix("torch.")}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Manner":
+        return cls(**{**data, "shape": tuple(data["shape"]), "dtype": getattr(torch, data["dtype"])})
+
     def call(self, model: Callable[..., Any], images: Tensor) -> Any:
         """Return the model's own answer. It gets a copy, since it may write to it."""
         shape = self.shape if self.batching == "bare" else (len(images), *self.shape)
@@ -91,12 +99,15 @@ def filled(images: Tensor, count: int) -> Tensor:
     return images[torch.arange(count) % len(images)] if len(images) else images.new_zeros(count, *images.shape[1:])
 
 
-class Adapter(Wrapper):
+class Adapter(Wrapper, Model, kind="adapter"):
     """Maps images (batch, …) to logits (batch, classes), or to a `Verdict` if the model has a slack."""
 
-    def __init__(self, model: Callable[..., Any], manner: Manner) -> None:
+    classifies = None
+
+    def __init__(self, model: Callable[..., Any], manner: Manner | Mapping[str, Any]) -> None:
         super().__init__(model)
-        self.manner = manner
+        self.manner = manner if isinstance(manner, Manner) else Manner.from_data(manner)
+        self.config = {"model": model, "manner": self.manner}
 
     def forward(self, images: Tensor) -> Tensor | Verdict:
         scores, slack = self.manner.ask(self.model, images)

@@ -64,7 +64,7 @@ def is_ours(model: Any) -> bool:
     """Our own classifiers keep the contract, and the studies score them too often to probe each time."""
     return (
         isinstance(model, Model)
-        and model.classifies
+        and bool(model.classifies)
         and is_unaltered(model)
         and all(_is_our_part(part) for part in model.modules())
     )
@@ -73,7 +73,9 @@ def is_ours(model: Any) -> bool:
 def _is_our_part(part: nn.Module) -> bool:
     """A user's class, or a layer of torch's that a user has put into a `Defense`, may do anything."""
     parts = part.config.values() if isinstance(part, Model) else ()
-    return getattr(part, "kind", "") != "own" and all(isinstance(one, Model) for one in parts if callable(one))
+    return getattr(part, "kind", "") not in ("own", "imported", "adapter") and all(
+        isinstance(one, Model) for one in parts if callable(one)
+    )
 
 
 def _sample(images: Tensor) -> Tensor:

@@ -123,7 +123,10 @@ def _trial_of(module: str, function: str) -> Callable[..., None] | None:
 def _needs_of(made: Any, files: set[Path], fingerprints: Fingerprints) -> Needs:
     parts = [part for part in made.modules() if isinstance(part, Model)] if isinstance(made, Model) else []
     names = [type(part).__module__ for part in parts]
-    names += [name for file in files if file.suffix == ".py" for name in fingerprints.parsed(file)["imports"]]
+    code = [fingerprints.parsed(file) for file in files if file.suffix == ".py"]
+    names += [name for parsed in code for name in parsed["imports"]]
+    if "aeshield.qubit" in str([parsed["texts"] for parsed in code] + [part.config.get("options") for part in parts]):
+        names.append("aeshield.quantum.pennylane.device")  # which PennyLane imports by that name
     targets = {part.config["target"] for part in parts if part.kind == "own"}
     return Needs(fingerprints.ours_among(names), targets, set(files))
 

@@ -46,6 +46,7 @@ class Circuit:
 
     n_qubits: int
     blocks: tuple[Block, ...]
+    idle: frozenset[int] = frozenset()  # flattened weights that are always 0: an executor may skip them
 
     @cached_property
     def n_layers(self) -> int:

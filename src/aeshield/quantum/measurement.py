@@ -42,11 +42,11 @@ class Measurement(nn.Module):
         """Map states of unit norm to the share (batch, amplitudes) of each reading."""
         return sample(misread(self.simulator.probabilities(state, weights, angles), self.readout), self.shots)
 
-    def quadratic_forms(self, weights: Tensor, width: int) -> Tensor:
+    def quadratic_forms(self, weights: Tensor, width: int, starts: Tensor | None = None) -> Tensor:
         """Return the float64 symmetric A (outputs, width, width) with which a real state x has means xᵀ A x."""
         if self.shots is not None:
             raise ValueError(
                 f"With shots={self.shots} the outputs are random, so they are no quadratic forms and have no "
                 "certificate. with_noise(model) gives the exact model."
             )
-        return self.simulator.quadratic_forms(weights, self._misread_observables, width)
+        return self.simulator.quadratic_forms(weights, self._misread_observables, width, starts)

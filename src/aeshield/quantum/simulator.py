@@ -76,14 +76,17 @@ class Simulator:
         return by_whole_tiles(run, *batches, row_bytes=_LIVE_STATES * branches * state_bytes)
 
     @torch.no_grad()
-    def quadratic_forms(self, weights: Tensor, observables: Tensor, width: int) -> Tensor:
-        """Return the float64 symmetric A (outputs, width, width) with which a real state x has expectations xᵀ A x."""
+    def quadratic_forms(self, weights: Tensor, observables: Tensor, width: int, starts: Tensor | None = None) -> Tensor:
+        """Return the float64 symmetric A (outputs, width, width) with which a real state x has expectations xᵀ A x.
+
+        If other gates come before this circuit, `starts` are what they make of the first basis states.
+        """
         if self.circuit.n_uploads:
             raise ValueError(
                 "This circuit's angles depend on its input, so its outputs are no quadratic forms and have no "
                 "certificate. Those need amplitude encoding; use evaluate for other models."
             )
-        forms = self._forms(weights, observables, width, torch.float64)
+        forms = self._forms(weights, observables, width, torch.float64, starts)
         for form in forms:
             form.copy_((form + form.T) / 2)
         return forms
@@ -124,10 +127,17 @@ class Simulator:
         evolve = self._in_tiles if self.route(basis, weights) in ("tiles", "matrix") else self
         return evolve(basis, weights).flatten(1)
 
-    def _forms(self, weights: Tensor, observables: Tensor, width: int, dtype: torch.dtype | None = None) -> Tensor:
+    def _forms(
+        self,
+        weights: Tensor,
+        observables: Tensor,
+        width: int,
+        dtype: torch.dtype | None = None,
+        starts: Tensor | None = None,
+    ) -> Tensor:
         if self.circuit.is_noisy:
             return density.quadratic_forms(self.circuit, weights, observables.to(weights), width).to(dtype)
-        finals = self._matrix(weights, width).to(dtype)
+        finals = (self._matrix(weights, width) if starts is None else self(starts, weights).flatten(1)).to(dtype)
         # A few outputs at a time, or a certificate's products would not fit in memory.
         columns = observables.repeat(2, 1).T.split(max(1, _MOST_AT_ONCE // finals.numel()))
         products = [product((finals * some[:, None]).flatten(0, 1), finals.T) for some in columns]

@@ -60,12 +60,12 @@ def course_of(
     if (wanted := _wanted_images(model, data)) is not None:
         if adversary or jitter or validation is not None:
             raise ValueError("adversary, validation and jitter are for classifiers, whose targets are class indices.")
-        if isinstance(model, Model):
+        if isinstance(model, Model) and model.classifies is False:
             model.shaped(data.images)
         return Course(model, data.images, wanted, generators=own_generators(model))
 
     job = Job.of(model, data)
-    if targets is None and not isinstance(model, Model):
+    if targets is None and _classifies(model) is None:
         _refuse_unclear_task(job)
     watched = (job.images[:WATCHED_IMAGES], job.labels[:WATCHED_IMAGES]) if adversary else None
     if validation is not None:
@@ -139,10 +139,14 @@ def _refuse_unclear_task(job: Job) -> None:
         )
 
 
+def _classifies(model: nn.Module) -> bool | None:
+    return model.classifies if isinstance(model, Model) else None
+
+
 def _wanted_images(model: nn.Module, data: Data) -> Tensor | None:
     """Return what an autoencoder should make of the inputs, and None for a classifier."""
     inputs, targets = data.images, data.labels
-    classifies = model.classifies if isinstance(model, Model) else None
+    classifies = _classifies(model)
     if targets is None and classifies:
         raise ValueError("A classifier needs labels: one for each image.")
     if targets is None or getattr(targets, "shape", None) != inputs.shape:

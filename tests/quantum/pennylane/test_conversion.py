@@ -179,7 +179,7 @@ def test_reuploading_packs_into_the_vqcs_own_circuit_and_takes_the_same_noise():
     vqc, inputs = VQC(n_qubits=4, n_layers=3, n_classes=4, encoding="reuploading"), torch.rand(5, 4)
     model = from_pennylane(layer_of(reuploading, scale=(3, 4), bias=(3, 4), weights=(3, 4, 3)), inputs)
     model.load_state_dict({name.removeprefix("uploads."): value for name, value in vqc.state_dict().items()})
-    assert model._runs[0].measurement.simulator.circuit == vqc.circuit
+    assert model._runner.readings[0].packed.circuit == vqc.circuit
     noise = {"depolarizing": 0.05, "amplitude_damping": 0.1, "readout": 0.02}
     torch.testing.assert_close(with_noise(model, noise=noise)(inputs), with_noise(vqc, noise=noise)(inputs))
 
@@ -222,8 +222,6 @@ OUTSIDE = torch.ones((), requires_grad=True)
     ("body", "message"),
     [
         (lambda x, w: qml.ResetError(0.1, 0.1, 0), "cannot run ResetError"),
-        (lambda x, w: qml.measure(0), "cannot run MidMeasure"),
-        (lambda x, w: qml.BasisEmbedding((x[0] > 0.5).long(), [0, 1]), "cannot run BasisEmbedding"),
         (lambda x, w: qml.BitFlip(torch.sigmoid(w), 0), "BitFlip with a strength"),
         (lambda x, w: qml.RX(w, 0) if x[0, 0] > 0 else None, "out of torch"),
         (lambda x, w: qml.RX(x[1], 0), "Index the features"),
@@ -231,7 +229,7 @@ OUTSIDE = torch.ones((), requires_grad=True)
         (lambda x, w: qml.RX(w * OUTSIDE, 0), "none of the layer's weights"),
         (lambda x, w: qml.RX(x[:, 0] - x[:, 0].mean(), 0), "On the example"),
         (lambda x, w: qml.RX(float(qml.math.toarray(w.detach())), 0), "On other weights"),
-        (lambda x, w: qml.var(qml.Z(0)), "cannot measure var"),
+        (lambda x, w: qml.purity(0), "cannot measure purity"),
         (lambda x, w: qml.expval(qml.s_prod(w, qml.Z(0))), "coefficients"),
         (lambda x, w: qml.QFT(range(30)), "at most"),
     ],

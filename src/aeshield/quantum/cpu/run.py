@@ -49,7 +49,8 @@ class _Run(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():  # `once_differentiable` would silently give a part of the answer
             raise NotImplementedError(
-                "The float32 kernels have no second derivatives. Use model.double(), or the pennylane back end."
+                "The float32 kernels have no second derivatives. Use model.double() or the pennylane back end, "
+                "or give a QNode max_diff=2."
             )
         for_state, for_weights, for_angles, *_ = ctx.needs_input_grad
         if for_weights and (for_state or for_angles):
@@ -119,7 +120,7 @@ class _Single:
     def backward(self, state: Tensor | None, final: Tensor, cotangent: Tensor, wanted: _Wanted) -> Any:
         (for_state, for_weights, for_angles), n_weights = wanted, self._weights_shape.numel()
         of_state = cotangent.new_empty(self._shape) if for_state else None
-        of_numbers = cotangent.new_empty(self._numbers.shape)
+        of_numbers = cotangent.new_zeros(self._numbers.shape)
         first_wanted = 0 if for_weights else n_weights if for_angles else self._numbers.shape[1]
         given = _as_array(state, _NO_STATES), self._numbers, self._table, _as_array(final), _as_array(cotangent)
         single.backward(*given, _as_array(of_state, _NO_STATES), _as_array(of_numbers), first_wanted, self._steps)

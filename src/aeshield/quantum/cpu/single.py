@@ -40,7 +40,7 @@ def steps_of(circuit: Circuit, blocks: ndarray) -> ndarray:
         steps += [step(name, wire, next(uploads)) for name, (wire,), _ in stage.singles]
         for wire in range(n_qubits if stage.is_layer else 0):
             steps += [step(name, wire, next(weights)) for name in ("RZ", "RY", "RZ")]
-    return np.array(steps, np.int64).reshape(-1, 4)
+    return np.array([each for each in steps if not (each[0] and each[3] in circuit.idle)], np.int64).reshape(-1, 4)
 
 
 @kernel

@@ -1,27 +1,32 @@
 """`from_pennylane`: a user's `TorchLayer` on our simulator."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pennylane as qml
 import torch
 from torch import Tensor
 
+from aeshield.core.model import Shape
 from aeshield.core.seeds import seeded
-from aeshield.quantum.circuit import UPLOADS
-from aeshield.quantum.pennylane.converted import Converted, Recording
-from aeshield.quantum.pennylane.recording import leaves_of, record, unroll
+from aeshield.quantum.imported.model import Imported
+from aeshield.quantum.imported.program import PHASE, PROJECTOR, Program
+from aeshield.quantum.pennylane.compiler import compile_tape, in_order, numbers_of
+from aeshield.quantum.pennylane.decomposition import IsVariable, Unrolled, unroll
+from aeshield.quantum.pennylane.observables import is_readable
+from aeshield.quantum.pennylane.tracing import Tracer
 
 _TOLERANCE = 1e-4
 _NUDGED_ROWS = 4
 _STRETCHES = (-5, 5)
 
 
-def from_pennylane(layer: Any, example_inputs: Tensor) -> Converted:
+def from_pennylane(layer: Any, example_inputs: Tensor, *, image_shape: Shape | None = None) -> Imported:
     """Return a module that computes what a `qml.qnn.TorchLayer` does, from a copy of its present weights.
 
     The layer's function is traced once, on the first of `example_inputs` (..., features). The result's shapes, values
     and gradients are compared with the layer's, there and at other weights and inputs. It takes the QNode's shots.
+    With an `image_shape` it takes images, and flattens them.
     """
     if not isinstance(layer, qml.qnn.TorchLayer):
         raise TypeError(f"from_pennylane takes a qml.qnn.TorchLayer, got {type(layer).__name__}. Convert that part.")
@@ -38,7 +43,7 @@ def from_pennylane(layer: Any, example_inputs: Tensor) -> Converted:
     first = example if example.ndim == 1 else example[:1]
     with torch.inference_mode(False), torch.enable_grad():
         try:
-            recording = record(layer, first)
+            program, variables = _trace(layer, first)
         except IndexError as error:
             raise ValueError(
                 f"The circuit fails on inputs of shape {tuple(first.shape)}: {error}. Index the features as "
@@ -48,13 +53,60 @@ def from_pennylane(layer: Any, example_inputs: Tensor) -> Converted:
         shape = _exact(layer, layer.qnode_weights)(first).shape
         stacked = len(shape) > first.ndim  # a layer that returns a tuple puts its members ahead of the batch
         output_shape = (shape[0], shape[-1]) if stacked else shape[first.ndim - 1 :]
-        converted = Converted(recording, layer.qnode_weights, output_shape, stacked=stacked)
-        _check(converted, recording, layer, example)
-    converted.set_noise(shots=layer.qnode.shots.total_shots)
+        weights = layer.qnode_weights
+        options: dict[str, Any] = dict(
+            program=program,
+            weight_shapes=[(name, list(weight.shape)) for name, weight in weights.items()],
+            output_shape=list(output_shape),
+            stacked=stacked,
+            is_double=next(iter(weights.values()), torch.empty(0)).dtype == torch.float64,
+        )
+        (converted := Imported(**options)).load_state_dict(weights)
+        _check(converted, variables, layer, example)
+        converted = Imported(**options, image_shape=image_shape, shots=layer.qnode.shots.total_shots)
+        for name, weight in converted.named_weights().items():
+            weight.copy_(weights[name]).requires_grad_(weights[name].requires_grad)
     return converted.train(layer.training)
 
 
-def _check(converted: Converted, recording: Recording, layer: Any, example: Tensor) -> None:
+def _trace(layer: Any, example: Tensor) -> tuple[Program, list[bool]]:
+    """Compile the QNode for one input. Also return, in order, whether each operation that was asked about varies."""
+    tracer, variables = Tracer(), list[bool]()
+
+    def is_variable(parameters: Any) -> bool:
+        variables.append(tracer.is_traced(parameters))
+        return variables[-1]
+
+    arguments = {name: leaf.clone() for name, leaf in _leaves(layer, example, layer.qnode_weights).items()}
+    for name, tensor in arguments.items():
+        tracer.watch(tensor, None if name == layer.input_arg else name)
+    with tracer:
+        tape, unrolled = _unrolled(layer, arguments, is_variable)
+    for measurement in tape.measurements:
+        if not is_readable(measurement):
+            raise ValueError(f"An imported circuit cannot measure {measurement}, only expval, var and probs of wires.")
+        if tracer.is_traced(getattr(measurement.obs, "data", ())):
+            raise ValueError(f"An imported circuit cannot measure {measurement}: its coefficients are no constants.")
+    known = list(layer.qnode.device.wires or ())
+    labels = [label for label in known if label in tape.wires] + [w for w in in_order(tape.wires) if w not in known]
+    return compile_tape(unrolled, tape.measurements, labels, tracer), variables
+
+
+def _unrolled(layer: Any, arguments: Mapping[str, Tensor], is_variable: IsVariable) -> tuple[Any, Unrolled]:
+    tape = qml.workflow.construct_tape(layer.qnode, level="user")(**arguments)
+    (tape,), _ = qml.devices.preprocess.validate_device_wires(tape, layer.qnode.device.wires or in_order(tape.wires))
+    (tape,), _ = qml.defer_measurements(tape)
+    return tape, unroll(tape.operations, is_variable)
+
+
+def _leaves(layer: Any, example: Tensor, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the QNode's arguments. Templates leave out gates whose angles are 0, unless those are trainable."""
+    return {
+        name: each.detach().double().requires_grad_() for name, each in {layer.input_arg: example, **weights}.items()
+    }
+
+
+def _check(converted: Imported, variables: list[bool], layer: Any, example: Tensor) -> None:
     original = _exact(layer, layer.qnode_weights) if layer.qnode.shots else layer
     _compare(converted(example), original(example), "the example")
     weights = {name: weight + 0.3 + torch.rand_like(weight) for name, weight in layer.qnode_weights.items()}
@@ -63,34 +115,37 @@ def _check(converted: Converted, recording: Recording, layer: Any, example: Tens
     rows = rows[..., torch.arange(rows.shape[-1]).roll(1)]
     expected = _exact(layer, weights)(rows)
     _compare(torch.func.functional_call(converted, weights, rows), expected, "other weights and inputs")
-    stretches = _STRETCHES if recording.normalizes or len(recording.state) == 1 else ()  # a state must keep its norm
     # A function that only shapes the gradient, such as a clip, often does so far from the example.
     for inputs, values in (
         (example, layer.qnode_weights),
         (rows, weights),
         (rows, {n: -3 * w for n, w in weights.items()}),
-        *((stretch * rows, weights) for stretch in stretches),
+        *((stretch * rows, weights) for stretch in _STRETCHES),
     ):
-        _compare_gradients(recording, layer, leaves_of(layer, inputs if inputs.ndim == 1 else inputs[:1], values))
+        leaves = _leaves(layer, inputs if inputs.ndim == 1 else inputs[:1], values)
+        _compare_gradients(converted.program, iter(variables), layer, leaves)
 
 
 @torch.enable_grad()
-def _compare_gradients(recording: Recording, layer: Any, leaves: dict[str, Tensor]) -> None:
-    """Compare the gradients of a random sum of the angles and the first state, which is all that a conversion computes.
+def _compare_gradients(program: Program, variables: Iterator[bool], layer: Any, leaves: dict[str, Tensor]) -> None:
+    """Compare the gradients of a random sum of the gates' numbers and the first state, which is all that is computed.
 
     PennyLane's way through the circuit itself would take a state for each gate, or two runs for each weight.
     """
-    _, start, _, parts = unroll(layer, {name: leaf.clone() for name, leaf in leaves.items()}, lambda _: False)
-    angles = [gate.data[0] for part in parts for gate in part if gate.name in UPLOADS]
-    theirs = [start.data[0] if start else [1.0], *angles]
-    formula = recording.formula
-    values = formula(leaves[layer.input_arg].reshape(1, -1), leaves)
-    ours = [formula.gather(ids)(values) for ids in (recording.state, recording.angles)]
+    try:
+        _, unrolled = _unrolled(layer, {name: leaf.clone() for name, leaf in leaves.items()}, lambda _: next(variables))
+    except ValueError:  # stretched, an input may no longer be a state, or bits
+        return
+    gates = [gate for _, part in unrolled.parts for gate in part if gate.name not in (PHASE, PROJECTOR)]
+    theirs = [unrolled.state, *(numbers for gate in gates for numbers in numbers_of(gate))]
+    values = program.formula(leaves[layer.input_arg].reshape(1, -1), leaves)
+    ids = [key for step in program.steps if step.name != PROJECTOR for key in step.ids]
+    ours = [program.formula.gather(each)(values) for each in (program.state, ids)]
 
-    def gradients(state: Any, *angles: Any) -> Tensor:
-        state = torch.as_tensor(state).flatten().to(torch.complex128)
-        state = state / torch.linalg.vector_norm(state) if recording.normalizes else state
-        numbers = torch.cat([state.real, state.imag, *(torch.as_tensor(each).double().flatten() for each in angles)])
+    def gradients(*parts: Any) -> Tensor:
+        state, *others = (torch.as_tensor(part).flatten().to(torch.complex128) for part in parts)
+        state = state / torch.linalg.vector_norm(state) if program.normalizes else state
+        numbers = torch.view_as_real(torch.cat([state, *others])).flatten()
         with seeded("weights of the sum"):
             total = numbers @ torch.randn_like(numbers) + sum(0 * leaf.sum() for leaf in leaves.values())
         return torch.cat([_gradient(total, leaf).flatten() for leaf in leaves.values()])

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from aeshield.quantum.pennylane.formula import Call, Numbers, Source
+from aeshield.quantum.imported.formula import Call, Source
+from aeshield.quantum.imported.operations import Member, Numbers
 
 # These only move numbers about, so they are applied to the numbers' ids and cost nothing later.
 _MOVES = {
@@ -62,7 +62,8 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        if self._paused or name in _BLIND or not self.is_traced((args, kwargs)):
+        given = args[:1] if name in _CASTS else (args, kwargs)  # as in `constant.to(inputs)`, the rest lends a type
+        if self._paused or name in _BLIND or not self.is_traced(given):
             return func(*args, **kwargs)
         if name in _ESCAPES and _caller() not in _LIBRARIES:
             raise ValueError(
@@ -95,7 +96,7 @@ class Tracer(TorchFunctionMode):
         if name in _MOVES and args and not self.is_traced((args[1:], kwargs)):
             moved = func(tree_map_only(Tensor, self._ids_to_move, args[0]), *args[1:], **kwargs)
             self._ids.update({id(new): (new, ids) for new, ids in zip(outputs, tree_leaves(moved), strict=True)})
-        elif name in _CASTS and self.is_traced(args[0]) and torch.can_cast(args[0].dtype, result.dtype):
+        elif name in _CASTS and torch.can_cast(args[0].dtype, result.dtype):
             self._ids[id(result)] = result, self.numbers(args[0]).ids
         else:
             if name in _ARITHMETIC:  # as tensors, different factors still make one step of the formula
@@ -132,20 +133,9 @@ class Tracer(TorchFunctionMode):
 
 
 def _picklable(func: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Many of a tensor's operators and properties cannot be found by their own names, as pickle needs it."""
     if func.__name__ == "__get__":
-        return _Member(name, is_property=True)
-    method = next((key for key in (name, f"__{name}__") if getattr(Tensor, key, None) is func), None)
-    return _Member(method, is_property=False) if method else func
-
-
-@dataclass(frozen=True)
-class _Member:
-    key: str
-    is_property: bool
-
-    def __call__(self, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return getattr(tensor, self.key) if self.is_property else getattr(Tensor, self.key)(tensor, *args, **kwargs)
+        return Member(name)
+    return next((Member(key) for key in (name, f"__{name}__") if getattr(Tensor, key, None) is func), func)
 
 
 def _widest(value: Any) -> torch.dtype:

@@ -13,16 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-
-@dataclass(frozen=True)
-class Numbers:
-    """A tensor in a trace: the id of each of its numbers."""
-
-    ids: Tensor
-    dtype: torch.dtype
-
-    def __repr__(self) -> str:
-        return f"Numbers({tuple(self.ids.shape)}, {self.dtype})"
+from aeshield.quantum.imported.operations import Numbers, decoded, encoded, function_of, name_of
 
 
 @dataclass(frozen=True)
@@ -67,9 +58,12 @@ class Gather:
 class Formula:
     """The part of a trace that leads to the `wanted` ids. The input is the first source."""
 
-    def __init__(self, sources: Sequence[Source], calls: Sequence[Call], wanted: Tensor) -> None:
-        total = sum(numbers.ids.numel() for call in calls for numbers in call.outputs)
-        total += sum(source.numbers.ids.numel() for source in sources)
+    def __init__(self, sources: Sequence[Source], calls: Sequence[Call], wanted: Sequence[int]) -> None:
+        made = [*(source.numbers for source in sources), *(numbers for call in calls for numbers in call.outputs)]
+        total = 1 + int(torch.cat([numbers.ids.flatten() for numbers in made]).max())
+        needed, calls = _leading_to(wanted, calls, total)
+        sources = [each for each in sources if each.constant is None or needed[each.numbers.ids].any()]
+        self._parts, self.n_features = (sources, calls, list(wanted)), sources[0].numbers.ids.numel()
         self._block, self._position, self._depth = torch.zeros(3, total, dtype=torch.long)
         self._per_input = torch.zeros(total, dtype=torch.bool)
         self._sizes: list[int] = []
@@ -88,7 +82,7 @@ class Formula:
             self._constants.append(torch.cat([constant for _, constant in alike]))
 
         self._steps = []
-        for group in self._group(_leading_to(wanted, calls, total)):
+        for group in self._group(calls):
             inputs = zip(*(call.inputs for call in group), strict=True)
             self._steps.append((group[0], [self.gather(torch.stack([one.ids for one in each])) for each in inputs]))
             for outputs in zip(*(call.outputs for call in group), strict=True):
@@ -109,11 +103,32 @@ class Formula:
                 values += [output.flatten() for output in torch.vmap(run)(*inputs)]
         return values
 
-    def depends_on_input(self, ids: Tensor) -> Tensor:
-        return self._per_input[ids]
+    def as_data(self) -> dict[str, Any]:
+        """Return the formula as JSON, or raise a ValueError that names an operation outside the fixed list."""
+        sources, calls, wanted = self._parts
+        constants = [None if each.constant is None else each.constant.flatten().tolist() for each in sources]
+        return {
+            "sources": encoded(
+                [[each.numbers, each.name, values] for each, values in zip(sources, constants, strict=True)]
+            ),
+            "calls": encoded([[name_of(call.function), call.name, call.arguments, call.outputs] for call in calls]),
+            "wanted": wanted,
+        }
 
-    def gather(self, ids: Tensor) -> Gather:
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Formula":
+        sources = [
+            Source(numbers, name, None if values is None else torch.tensor(values, dtype=numbers.dtype))
+            for numbers, name, values in decoded(data["sources"])
+        ]
+        return cls(sources, [Call(function_of(name), *rest) for name, *rest in decoded(data["calls"])], data["wanted"])
+
+    def depends_on_input(self, ids: Sequence[int]) -> bool:
+        return bool(self._per_input.numpy()[list(ids)].any())
+
+    def gather(self, wanted: Tensor | Sequence[int]) -> Gather:
         """Say where to find these ids among the blocks."""
+        ids = torch.as_tensor(wanted, dtype=torch.long)
         blocks = self._block[ids].unique().tolist() or [0]
         starts = torch.zeros(len(self._sizes), dtype=torch.long)
         starts[blocks] = torch.tensor([0, *(self._sizes[block] for block in blocks[:-1])]).cumsum(0)
@@ -136,15 +151,16 @@ class Formula:
         return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
 
-def _leading_to(wanted: Tensor, calls: Sequence[Call], total: int) -> list[Call]:
+def _leading_to(wanted: Sequence[int], calls: Sequence[Call], total: int) -> tuple[Tensor, list[Call]]:
+    """Tell for each id whether the wanted ones need it, and keep the calls that make those."""
     needed, kept = torch.zeros(total, dtype=torch.bool), []
-    needed[wanted] = True
+    needed[list(wanted)] = True
     for call in reversed(calls):
         if any(needed[numbers.ids].any() for numbers in call.outputs):
             kept.append(call)
             for numbers in call.inputs:
                 needed[numbers.ids] = True
-    return kept[::-1]
+    return needed, kept[::-1]
 
 
 def _replay(call: Call) -> Callable[..., list[Tensor]]:
