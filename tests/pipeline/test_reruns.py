@@ -207,3 +207,17 @@ def test_pictures_that_are_added_to_a_linked_class_folder_are_read(project, tmp_
     ran, output = project.repro("prepare")
     assert ran - {"download@mnist"} == {"prepare@pictures"}
     assert sum(map(int, re.search(r"(\d+) training, (\d+) validation, (\d+) test", output).groups())) == 21
+
+
+def test_a_users_class_on_our_pennylane_device_depends_on_the_simulator(project):
+    (project / "own/mine.py").write_text(
+        "import pennylane as qml, torch\n"
+        "def make():\n"
+        "    circuit = lambda inputs: qml.AngleEmbedding(inputs[..., :4], range(4)) and qml.probs(range(4))\n"
+        "    layer = qml.qnn.TorchLayer(qml.QNode(circuit, qml.device('aeshield.qubit')), {})\n"
+        "    return torch.nn.Sequential(torch.nn.Flatten(), layer, torch.nn.Linear(16, 10))\n"
+    )
+    project.set("classifiers.mine", {"target": "mine:make"})
+    project.set("studies.mine", {"classifiers": ["mine"]})
+    project.stage("plan")
+    assert "aeshield.quantum.pennylane.device" in pieces(project)["mnist", "train/mine/model"]["code"]["modules"]

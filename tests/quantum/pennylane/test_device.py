@@ -84,7 +84,7 @@ def test_one_compilation_serves_all_parameters_of_a_gate_its_inverse_and_its_con
 
 @pytest.mark.parametrize("shots", ["None", "20000"])
 def test_pennylanes_own_suite_passes(shots, tmp_path):
-    """docs/pennylane.md explains what it skips."""
+    """docs/importing.md explains what it skips."""
     command = ["pl-device-test", "--device", "aeshield.qubit", "--shots", shots, "-q", "-p", "no:cacheprovider"]
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     run = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)

@@ -33,6 +33,7 @@ KEPT_WHOLE = frozenset(
         ArbitraryUnitary
     """.split()  # noqa: SIM905
 )
+_TEMPLATES = frozenset(kind for kind in KEPT_WHOLE if kind.__module__.startswith("pennylane.templates"))
 # A runner's tables grow with its register. This keeps 128 of up to 14 qubits, or two of 20.
 _RUNNERS: LRUCache[Any, Runner] = LRUCache(2**21, getsizeof=lambda runner: 2 ** max(runner.program.n_qubits, 14))
 
@@ -143,9 +144,16 @@ def _bound(operation: Any, parameters: list[Tensor]) -> Any:
 def _outline(operation: Any, *, with_values: bool) -> tuple[Any, ...]:
     """Describe an operator by the parts from which PennyLane itself would rebuild it."""
     parts, options = operation._flatten()
+    if type(operation) in _TEMPLATES:
+        options = _as_tuples(options)
     if not with_values and not (parts and isinstance(parts[0], Operator)):
         return type(operation), options
     return type(operation), options, tuple(_part(part, with_values=with_values) for part in parts)
+
+
+def _as_tuples(option: Any) -> Hashable:
+    """A template keeps the lists that it was given."""
+    return tuple(map(_as_tuples, option)) if isinstance(option, list | tuple | np.ndarray) else option
 
 
 def _part(part: Any, *, with_values: bool) -> tuple[Any, ...]:
