@@ -215,7 +215,7 @@ def test_a_users_class_on_our_pennylane_device_depends_on_the_simulator(project)
         "def make():\n"
         "    circuit = lambda inputs: qml.AngleEmbedding(inputs[..., :4], range(4)) and qml.probs(range(4))\n"
         "    layer = qml.qnn.TorchLayer(qml.QNode(circuit, qml.device('aeshield.qubit')), {})\n"
-        "    return torch.nn.Sequential(torch.nn.Flatten(), layer, torch.nn.Linear(16, 10))\n"
+        "    return torch.nn.Sequential(torch.nn.Flatten(), layer, torch.nn.Linear(16, 4))\n"
     )
     project.set("classifiers.mine", {"target": "mine:make"})
     project.set("studies.mine", {"classifiers": ["mine"]})

@@ -43,7 +43,9 @@ def certify(model: Any, images: Array, labels: Array | None = None, *, bounds: B
     pixels = images.flatten(1).to("cpu", torch.float64)
     with job.running("certify"):
         front = chain.front(job.model.manner.shape if type(job.model) is Adapter else images.shape[1:])
-        forms = _forms(chain, pixels.shape[1] if front is None else len(front.offset), _answers(job, images[:1]))
+        forms = _forms(chain, pixels.shape[1] if front is None else len(front.offset), job.n_classes)
+        if len(forms) == 1:
+            forms = torch.cat([_is_probability(job) * (torch.eye(forms.shape[1]) - forms), forms])
         # The logits' range, as far as rounding goes. From here on, the forms are in that unit.
         span = max(float(torch.linalg.vector_norm(forms, dim=2).max()), abs(getattr(chain.circuit, "logit_scale", 1)))
         _check_forms(forms.div_(span), front, pixels, _answers(job, images) / span, "images")
@@ -86,11 +88,9 @@ def nearest_boundaries(
     return l2, linf, witness
 
 
-def _forms(chain: Chain, width: int, answer: Tensor) -> Tensor:
-    """Return the circuit's forms (classes, width, width), worked out on the processor."""
-    circuit, n_classes = copy.deepcopy(chain.circuit).cpu(), answer.shape[1]
-    if n_classes < 2:
-        raise ValueError("certify needs one output for each class, and this circuit has a single one. Use evaluate.")
+def _forms(chain: Chain, width: int, n_classes: int) -> Tensor:
+    """Return the circuit's forms (outputs, width, width), worked out on the processor."""
+    circuit = copy.deepcopy(chain.circuit).cpu()
     _check_size(width, "values in the circuit's input")
     if (count := width * max(n_classes * width, 2 * 2**circuit.n_qubits)) > _MOST_NUMBERS:
         raise ValueError(
@@ -107,9 +107,19 @@ def _forms(chain: Chain, width: int, answer: Tensor) -> Tensor:
 def _answers(job: Job, images: Tensor) -> Tensor:
     """Return the model's scores on its own scale, which an adapter may change."""
     model: Any = job.model
-    is_adapted = type(model) is Adapter
-    verdict: Verdict = judge(lambda batch: model.manner.ask(model.model, batch) if is_adapted else model(batch), images)
-    return verdict.logits.to("cpu", torch.float64)
+
+    def ask(batch: Tensor) -> Tensor | Verdict:
+        if type(model) is not Adapter:
+            return model(batch)
+        scores = model.manner.ask(model.model, batch).logits
+        return torch.cat([_is_probability(job) * (1 - scores), scores], dim=1) if scores.shape[1] == 1 else scores
+
+    return judge(ask, images).logits.to("cpu", torch.float64)
+
+
+def _is_probability(job: Job) -> bool:
+    """A single score is class 1's. Class 0 then has the rest of 1 if it is a probability, and else 0."""
+    return type(job.model) is Adapter and job.model.manner.scale == "probabilities"
 
 
 def _check_forms(

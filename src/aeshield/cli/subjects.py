@@ -53,9 +53,9 @@ class Subject:
 def open_model(choice: ModelChoice) -> Subject:
     path = Path(choice.name)
     if path.is_file() and path.suffix != ".py":
-        if choice.weights or choice.options or choice.shape:
-            raise ValueError(f"{path} is a saved model, so it takes no --weights, --model-option or --shape.")
         model, name, origin = load(path, own=choice.own), path.stem, _fingerprint(path)
+        if choice.weights or choice.options or (choice.shape and hasattr(model, "image_shape")):
+            raise ValueError(f"{path} is a saved model, so it takes no --weights, --model-option or --shape.")
     elif path.suffix != ".safetensors" and choice.name.rpartition(":")[2].isidentifier() and ":" in choice.name:
         options = keywords(choice.options, "--model-option")
         model, name = _own_model(choice, options), choice.weights.stem if choice.weights else path.name

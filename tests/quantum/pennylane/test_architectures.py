@@ -114,6 +114,18 @@ def test_a_certificates_witness_fools_the_original(has_matrix):
     assert (layer(inputs.lerp(certificate.witness, 0.98)).argmax(1) == labels).all()
 
 
+@pytest.mark.parametrize(("observable", "threshold"), [(qml.Z(0), 0), (qml.Projector([1], 0), 0.5)])
+def test_a_single_output_is_certified_by_its_closed_form(observable, threshold):
+    def circuit(inputs):
+        qml.AmplitudeEmbedding(inputs, 0, normalize=True)
+        return qml.expval(observable)
+
+    inputs = torch.rand(30, 2)
+    model = aeshield.from_pennylane(qml.qnn.TorchLayer(qml.QNode(circuit, qml.device("default.qubit")), {}), inputs)
+    certificate = aeshield.certify(model, inputs, (model(inputs) > threshold).long())
+    assert_close(certificate.l2, inputs.diff().abs()[:, 0] / 2**0.5, rtol=0, atol=1e-3)
+
+
 def test_a_variance_has_no_certificate():
     model, inputs = imported("autoencoder"), inputs_of("autoencoder")
     with pytest.raises(ValueError, match="measures a variance"):

@@ -226,6 +226,7 @@ OUTSIDE = torch.ones((), requires_grad=True)
         (lambda x, w: qml.RX(w, 0) if x[0, 0] > 0 else None, "out of torch"),
         (lambda x, w: qml.RX(x[1], 0), "Index the features"),
         (lambda x, w: qml.RX(w.item(), 0), "out of torch"),
+        (lambda x, w: qml.RX(w + torch.rand_like(w), 0), "cannot be repeated"),
         (lambda x, w: qml.RX(w * OUTSIDE, 0), "none of the layer's weights"),
         (lambda x, w: qml.RX(x[:, 0] - x[:, 0].mean(), 0), "On the example"),
         (lambda x, w: qml.RX(float(qml.math.toarray(w.detach())), 0), "On other weights"),
@@ -295,6 +296,7 @@ def test_other_gradients_are_refused(angle):
     "angle",
     [
         lambda x, w: w * x**2,
+        lambda x, w: x * torch.tensor([w.detach(), 1.0]).sum() + w,
         lambda x, w: 2**x - 1 / w + w % 0.3,
         lambda x, w: (x + 1j * w).imag * nn.functional.softplus(x),
         lambda x, w: straight_through(w) * x.detach(),

@@ -14,7 +14,9 @@ from pennylane import numpy as pnp
 from pennylane.exceptions import DeviceError
 from scipy.sparse import csr_matrix
 from scipy.stats import unitary_group
+from torch.autograd.functional import jacobian
 
+from aeshield import from_pennylane
 from aeshield.quantum.pennylane import structure
 
 GENERATOR = np.random.default_rng(0)
@@ -159,7 +161,7 @@ def test_one_input_on_many_wires_has_the_same_values_and_gradients():
         return qml.probs([12, 3])
 
     weights = torch.rand(12, 2, dtype=torch.float64) + 2
-    ours, theirs = ((node(weights), torch.autograd.functional.jacobian(node, weights)) for node in both(circuit))
+    ours, theirs = ((node(weights), jacobian(node, weights)) for node in both(circuit))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5)
 
 
@@ -206,6 +208,41 @@ def test_lists_of_parameters_and_of_options():
         return qml.expval(qml.X(0))
 
     np.testing.assert_allclose(*(qml.grad(node)(pnp.array([0.3, 1.0, 2.0])) for node in both(circuit)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda x: qml.evolve(0.5 * qml.X(0) @ qml.Y(2), x[..., 0]),
+        lambda x: qml.exp(qml.X(0) + qml.Z(1), 1j * x[..., 0]),
+        lambda x: qml.exp(qml.Y(1), x[..., 0]),  # which is not unitary
+        lambda x: qml.FermionicSWAP(x[..., 0], [1, 2]),
+        lambda x: qml.MultiControlledX(range(4), work_wires=[4]),
+        lambda x: qml.BasicEntanglerLayers(x[..., None, :], range(3)),
+        lambda x: qml.adjoint(qml.StronglyEntanglingLayers(x[..., None, None, :], [1])),
+        lambda x: qml.QAOAEmbedding(x[..., :2], x[..., None, :], [0, 1]),
+        lambda x: qml.AngleEmbedding(x[..., :1].expand_as(x) + torch.ones(3).to(x) * x.data, range(3)),
+    ],
+)
+def test_gates_with_a_batch_of_parameters_on_the_device_and_imported(gate):
+    def circuit(inputs):
+        qml.AngleEmbedding(inputs, range(3), "Y")
+        gate(inputs)
+        return qml.probs(range(3))
+
+    ours, theirs = both(circuit)
+    imported = from_pennylane(qml.qnn.TorchLayer(theirs, {}), torch.rand(3, 3))
+    inputs = torch.rand(2, 3, dtype=torch.float64)
+    *found, expected = ((each(inputs), jacobian(each, inputs)) for each in (ours, imported, theirs))
+    torch.testing.assert_close(found, [expected] * 2, rtol=0, atol=1e-5)
+
+
+def test_a_sparse_observable_has_its_gradient():
+    observable = qml.SparseHamiltonian(csr_matrix(np.diag([1.0, -1])), 0)
+    node = qml.QNode(lambda x: qml.RX(x, 0) and qml.expval(observable), qml.device("aeshield.qubit"))
+    assert qml.grad(node)(pnp.array(1.0)) == pytest.approx(-np.sin(1), abs=1e-5)
+    with pytest.raises(DeviceError, match="Finite differences"):
+        qml.gradients.finite_diff(node)(pnp.array(1.0))
 
 
 def test_samples_follow_the_closed_form_and_the_seed():

@@ -5,7 +5,7 @@ import pytest
 import torch
 from qiskit import QuantumCircuit, qasm2, qasm3
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.circuit.library import efficient_su2, real_amplitudes, z_feature_map, zz_feature_map
+from qiskit.circuit.library import PauliEvolutionGate, efficient_su2, real_amplitudes, z_feature_map, zz_feature_map
 from qiskit.circuit.random import random_circuit
 from qiskit.primitives import StatevectorEstimator, StatevectorSampler
 from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector
@@ -73,7 +73,7 @@ def test_random_gates_and_expressions_give_qiskits_state(seed):
     features = QuantumCircuit(4)
     features.initialize([0.6, 0.8j], 2)
     features.u(x[0].sin() * x[1], (x[1] + 2).log(), x[0] ** 2 / 3, 0)
-    features.crx(abs(x[0] - 1).exp() - (x[1] / 9).arccos(), 0, 3)
+    features.crx(abs(x[0] - 1).exp() * (x[1] - 0.5).sign() - (x[1] / 9).arccos(), 0, 3)
     ansatz = random_circuit(4, 4, max_operands=3, seed=seed)
     ansatz.rzz(1 - w.arctan(), 1, 2)
     ansatz.h(range(4))
@@ -96,6 +96,22 @@ def test_amplitudes_are_in_qiskits_order_and_can_be_certified():
         assert (model(witness).argmax(1) != expected.argmax(1)).all()
 
 
+def test_no_qubit_is_taken_for_a_clean_helper_and_a_reading_is_of_its_own_register():
+    circuit, inputs = QuantumCircuit(5, 5), torch.rand(32)
+    circuit.mcx([0, 1, 2], 3)
+    expected = Statevector((inputs / inputs.norm()).numpy()).evolve(circuit).probabilities()
+    assert_close(from_qiskit(circuit.measure_all(inplace=False))(inputs), torch.tensor(expected).float(), **CLOSE)
+
+
+def test_a_trotter_step_is_not_passed_off_as_the_exact_gate():
+    circuit = QuantumCircuit(1)
+    circuit.append(PauliEvolutionGate(SparsePauliOp(["X", "Z"]), Parameter("t")), [0])
+    with pytest.raises(ValueError, match="only approximately"):
+        from_qiskit(circuit, input_params=["t"])
+    found = from_qiskit(circuit.decompose(), input_params=["t"], observables={"Z": 2.0})(torch.tensor([0.3]))
+    assert_close(found, 2 * torch.tensor([0.6]).cos())
+
+
 def test_openqasm_3_keeps_the_order_in_which_its_parameters_are_declared(tmp_path):
     circuit = zz_feature_map(3, reps=1).compose(real_amplitudes(3, reps=3, parameter_prefix="z"))
     (tmp_path / "circuit.qasm").write_text(qasm3.dumps(circuit.measure_all(inplace=False)))
@@ -113,6 +129,8 @@ HEAD = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; creg c[2]; h q[0]; '
         (lambda: from_qasm(HEAD + "reset q[0];"), "mid-circuit"),
         (lambda: from_qasm(HEAD + "measure q[0] -> c[0]; if (c == 1) x q[1];"), "if_else"),
         (lambda: from_qasm(HEAD + "nonsense q[0];"), "no OpenQASM 2.*nonsense"),
+        (lambda: from_qasm(HEAD + "creg d[1]; measure q[0] -> c[0]; measure q[1] -> d[0];"), "several registers"),
+        (lambda: from_qasm(HEAD + "opaque odd a; odd q[0];"), "odd"),
         (lambda: from_qasm("circuit.qasm"), "pathlib.Path"),
         (lambda: from_qasm(HEAD, observables=Pauli("Z")), "2 qubits, and an observable 1"),
         (lambda: from_qiskit(z_feature_map(2)), r"input_params: it has x\[0\], x\[1\]"),

@@ -78,5 +78,5 @@ class Imported(Model, kind="imported"):
     def named_weights(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name, _ in self.config["weight_shapes"]}
 
-    def extra_repr(self) -> str:
-        return f"n_qubits={self.n_qubits}, n_features={self.program.formula.n_features}, shots={self.shots}"
+    def __repr__(self) -> str:
+        return f"Imported(n_qubits={self.n_qubits}, n_features={self.program.formula.n_features}, shots={self.shots})"

@@ -26,8 +26,10 @@ _NAMES = """
     conv1d conv2d avg_pool1d avg_pool2d max_pool1d max_pool2d adaptive_avg_pool2d interpolate unfold one_hot
     complex polar real imag conj resolve_conj angle view_as_real view_as_complex fft ifft rfft fft2
     getitem gather index_select index_add scatter take take_along_dim pad diag diag_embed diagonal tril triu block_diag
-    stack hstack vstack column_stack cat concat concatenate repeat_interleave swapaxes adjoint unflatten reshape_as
-    view_as expand_as atleast_1d atleast_2d broadcast_tensors reshape view squeeze unsqueeze permute transpose
+    stack hstack vstack column_stack cat concat concatenate repeat_interleave swapaxes adjoint unflatten
+    atleast_1d atleast_2d broadcast_tensors reshape view squeeze unsqueeze permute transpose
+    addmm cross cosine_similarity cdist dist pairwise_distance tanhshrink hardswish threshold glu dropout
+    qr svd eigh eigvalsh cholesky det fftshift ifft2 flipud fliplr rot90 bucketize count_nonzero isnan
     detach to type as_tensor long int bool float double
 """
 _MODULES = (torch, torch.nn.functional, torch.linalg, torch.special, torch.fft)

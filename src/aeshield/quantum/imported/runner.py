@@ -12,7 +12,17 @@ from aeshield.quantum.circuit import CHANNELS
 from aeshield.quantum.encodings import normalised
 from aeshield.quantum.imported.formula import Formula
 from aeshield.quantum.imported.packing import Packed
-from aeshield.quantum.imported.program import LAYER_END, MATRICES, PHASE, PROJECTOR, Program, Setting, Step, Term
+from aeshield.quantum.imported.program import (
+    LAYER_END,
+    MATRICES,
+    PHASE,
+    PROJECTOR,
+    UNITARY,
+    Program,
+    Setting,
+    Step,
+    Term,
+)
 from aeshield.quantum.measurement import Measurement
 from aeshield.quantum.noise import Noise
 from aeshield.quantum.readout import bits_of, product
@@ -47,6 +57,7 @@ class Runner(nn.Module):
             _Reading(program, steps[cut:], setting, shots, noise.readout) for setting in program.settings
         )
         self.program, self._state = program, formula.gather(program.state)
+        self._is_unscaled = not program.normalizes or any(step.name == UNITARY for step in steps)
         self._phases = formula.gather([step.ids[0] for step in program.steps if step.name == PHASE])
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
@@ -56,7 +67,7 @@ class Runner(nn.Module):
         values, state = self._after_body(rows, weights)
         first, *others = (reading(values, state) for reading in self.readings)
         columns = sum(others, first)
-        if not program.normalizes:  # a reading is of the normalised state
+        if self._is_unscaled:  # a reading is of the normalised state
             columns = columns * state.square().sum((1, 2))[:, None]
         if not program.variances:
             return columns

@@ -108,7 +108,13 @@ def _leaves(layer: Any, example: Tensor, weights: Mapping[str, Tensor]) -> dict[
 
 def _check(converted: Imported, variables: list[bool], layer: Any, example: Tensor) -> None:
     original = _exact(layer, layer.qnode_weights) if layer.qnode.shots else layer
-    _compare(converted(example), original(example), "the example")
+    try:
+        ours = converted(example)
+    except RuntimeError as error:  # from `vmap`
+        raise ValueError(
+            f"The circuit computes an angle in a way that cannot be repeated on a batch: {error}"
+        ) from error
+    _compare(ours, original(example), "the example")
     weights = {name: weight + 0.3 + torch.rand_like(weight) for name, weight in layer.qnode_weights.items()}
     rows = example if example.ndim == 1 else example[:_NUDGED_ROWS]
     # Shuffled features are as valid as the example's: they keep their range and their norm.

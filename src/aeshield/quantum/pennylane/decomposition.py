@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 import pennylane as qml
 import torch
 
@@ -68,8 +69,27 @@ def decompose(operation: Any, is_variable: IsVariable = lambda _: False, within:
 
 
 def with_parameters(operation: Any, parameters: Sequence[Any]) -> Any:
-    """Build an operation anew. PennyLane's `bind_new_parameters` would lose a controlled matrix's control values."""
-    return qml.pytrees.unflatten(parameters, qml.pytrees.flatten(operation)[1])
+    """Build an operation anew, in whichever of PennyLane's two ways is right for it."""
+    if is_template(innermost(operation)):  # a pytree of layers on one wire cannot be put together again
+        return qml.ops.functions.bind_new_parameters(operation, parameters)
+    return qml.pytrees.unflatten(parameters, qml.pytrees.flatten(operation)[1])  # which keeps a matrix's control values
+
+
+def is_template(operation: Any) -> bool:
+    return type(operation).__module__.startswith("pennylane.templates")
+
+
+def innermost(operation: Any) -> Any:
+    """Return what is controlled or inverted."""
+    return innermost(operation.base) if isinstance(operation, qml.ops.Controlled | qml.ops.Adjoint) else operation
+
+
+def exponential_parts(operation: Any) -> list[Any]:
+    """PennyLane's own decomposition of an `Exp` reads its coefficient, and takes neither torch nor a batch."""
+    words = operation.base.pauli_rep or {}
+    if isinstance(operation, qml.ops.Evolution) and len(words) == 1 and (word := next(iter(words))):
+        return [qml.PauliRot(2 * operation.param * qml.math.real(words[word]), "".join(word.values()), list(word))]
+    return [qml.QubitUnitary(operation.matrix(), operation.wires)]
 
 
 def _normalizes(start: Any) -> bool:
@@ -79,15 +99,19 @@ def _normalizes(start: Any) -> bool:
 
 def _is_matrix(operation: Any, is_variable: IsVariable) -> bool:
     if operation.name in _BY_MATRIX:
-        return (
-            is_variable(operation.data) or len(operation.wires) > _MOST_BROKEN_WIRES or not operation.has_decomposition
-        )
-    return operation.has_matrix and not operation.has_decomposition
+        is_large = len(operation.wires) > _MOST_BROKEN_WIRES
+        return is_variable(operation.data) or is_large or not (operation.has_decomposition and _is_unitary(operation))
+    return operation.has_matrix and not (isinstance(operation, qml.ops.Exp) or operation.has_decomposition)
+
+
+def _is_unitary(operation: Any) -> bool:
+    matrix = qml.math.toarray(operation.matrix())
+    return np.allclose(matrix @ matrix.conj().swapaxes(-1, -2), np.eye(matrix.shape[-1]), atol=1e-6)
 
 
 def _opened(operation: Any, is_variable: IsVariable) -> Iterator[Any]:
     """Yield the gates that a template stands for, or a gate itself."""
-    if type(operation).__module__.startswith("pennylane.templates") and not _is_matrix(operation, is_variable):
+    if is_template(operation) and not _is_matrix(operation, is_variable):
         for part in _parts(_unbatched(operation), is_variable, operation.name):
             yield from _opened(part, is_variable)
     elif operation.name not in _UNSEEN:
@@ -96,7 +120,7 @@ def _opened(operation: Any, is_variable: IsVariable) -> Iterator[Any]:
 
 def _unbatched(operation: Any) -> Any:
     """Drop a batch of one, which not every decomposition takes."""
-    if getattr(operation, "batch_size", None) != 1:
+    if isinstance(innermost(operation), qml.ops.Exp) or getattr(operation, "batch_size", None) != 1:
         return operation
     pairs = zip(operation.data, operation.ndim_params, strict=True)
     return with_parameters(operation, [p[0] if qml.math.ndim(p) > n else p for p, n in pairs])
@@ -106,6 +130,10 @@ def _parts(operation: Any, is_variable: IsVariable, name: str) -> list[Any]:
     if isinstance(operation, qml.BasisState) and is_variable(operation.data):
         angles = math.pi * operation.data[0]
         return [*map(qml.RX, angles, operation.wires), qml.GlobalPhase(angles.sum() / -2)]
+    if isinstance(operation, qml.ops.Exp) and (is_variable(operation.data) or not operation.has_decomposition):
+        return exponential_parts(operation)
+    if isinstance(operation, qml.ops.Controlled) and operation.work_wires:  # which may be none of the circuit's
+        return [qml.ctrl(operation.base, operation.control_wires, operation.control_values)]
     if isinstance(operation, qml.ops.Controlled) and operation.data and operation.name not in (*_BY_MATRIX, "CRot"):
         return _controlled(operation, is_variable)
     if isinstance(operation, qml.ops.Adjoint) and operation.data:

@@ -13,19 +13,21 @@ from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.devices.qubit import measure_final_state
 from pennylane.exceptions import DeviceError
 from pennylane.measurements import ProbabilityMP
+from scipy.sparse import issparse
 from torch import Tensor
 
 from aeshield.core.torch_modes import eager
 from aeshield.quantum.imported.runner import Runner
-from aeshield.quantum.pennylane.decomposition import preparations
+from aeshield.quantum.pennylane.decomposition import exponential_parts, preparations
 from aeshield.quantum.pennylane.interfaces import call
-from aeshield.quantum.pennylane.observables import is_readable, width_of
-from aeshield.quantum.pennylane.structure import Parted, is_kept_whole, runner_for
+from aeshield.quantum.pennylane.observables import is_readable, is_sparse, width_of
+from aeshield.quantum.pennylane.structure import Parted, is_dense, is_kept_whole, runner_for
 
 NAME = "aeshield.qubit"
 _PRECISIONS = {np.dtype(np.complex64): torch.float32, np.dtype(np.complex128): torch.float64}
 _OUR_METHODS = ("best", "backprop", "adjoint")  # to torch it is backpropagation, and inside it is the adjoint method
 _LEAST_DIFFERENCE = 1e-3  # the step below which float32 leaves a finite difference under three digits
+_LEAST_GAP = 1e-6  # between two tapes' parameters, that float32 can tell
 
 
 @simulator_tracking
@@ -48,7 +50,9 @@ class Device(qml.devices.Device):
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
         method = execution_config.gradient_method if execution_config else "best"
-        return method in _OUR_METHODS and not (circuit is not None and circuit.shots)
+        if circuit is not None and (circuit.shots or any(map(is_sparse, circuit.measurements))):
+            return False  # PennyLane measures those in NumPy
+        return method in _OUR_METHODS
 
     def supports_vjp(self, execution_config: Any = None, circuit: Any = None) -> bool:
         return self.supports_derivatives(execution_config, circuit)
@@ -78,6 +82,8 @@ class Device(qml.devices.Device):
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         config = execution_config or ExecutionConfig()
+        if len(circuits) > 1 and 0 < (gap := _gap_between(*circuits[:2])) < _LEAST_GAP:
+            self._check_differences(gap)  # as from `qml.gradients.finite_diff`, of which the device hears nothing
         needs_more = config.gradient_method == "backprop" and config.derivative_order > 1  # than the kernels have
         return tuple(self._run(tape, torch.float64 if needs_more else self._dtype) for tape in circuits)
 
@@ -122,15 +128,27 @@ def _break_down(tape: Any, *, fills_shots: bool) -> Any:
     """Let PennyLane reduce a tape to the operations that are kept whole, and refuse by name what it cannot."""
     if tape.shots and not fills_shots and any(isinstance(each, qml.Projector) for each in tape.operations):
         raise DeviceError(f"{NAME} keeps every shot of a post-selection. Give the QNode postselect_mode='fill-shots'.")
-    starts = preparations(tape.operations)
+    starts = [key for key, start in preparations(tape.operations).items() if is_dense(start.data[0])]
     decompose = partial(preprocess.decompose, name=NAME, decomposer=_parts, skip_initial_state_prep=False)
     return decompose(tape, lambda operation: is_kept_whole(operation) or id(operation) in starts)
 
 
 def _parts(operation: Any) -> list[Any]:
+    if any(map(issparse, operation.data)):
+        raise DeviceError(f"{operation.name} with a sparse array is not supported with {NAME}. Make it dense.")
+    if isinstance(operation, qml.ops.Exp):
+        return exponential_parts(operation)
     if operation.has_matrix and not operation.has_decomposition:
         return [qml.QubitUnitary(operation.matrix(), operation.wires)]
     return operation.decomposition()
+
+
+def _gap_between(*tapes: Any) -> float:
+    first, second = ([each for gate in tape.operations for each in gate.data] for tape in tapes)
+    pairs = [[np.asarray(qml.math.toarray(each)) for each in pair] for pair in zip(first, second, strict=False)]
+    return max(
+        (abs(1.0 * one - other).max() for one, other in pairs if one.size and one.shape == other.shape), default=0
+    )
 
 
 def _is_sampled(measurement: Any) -> bool:

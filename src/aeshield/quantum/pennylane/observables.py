@@ -29,8 +29,11 @@ def is_readable(measurement: Any) -> bool:
     """Tell whether a program can measure this."""
     if isinstance(measurement, ProbabilityMP):
         return measurement.obs is None
-    is_sparse = any(map(issparse, getattr(measurement.obs, "data", ())))
-    return isinstance(measurement, ExpectationMP | VarianceMP) and not is_sparse
+    return isinstance(measurement, ExpectationMP | VarianceMP) and not is_sparse(measurement)
+
+
+def is_sparse(measurement: Any) -> bool:
+    return any(map(issparse, getattr(measurement.obs, "data", ())))
 
 
 def width_of(measurement: Any) -> int:

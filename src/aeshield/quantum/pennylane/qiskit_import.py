@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ from aeshield.quantum.imported.model import Imported
 from aeshield.quantum.pennylane.convert import from_pennylane
 
 _GATES = {"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "cx": qml.CNOT, "cz": qml.CZ}
-_FUNCTIONS = {name: getattr(torch, name) for name in "sin cos tan asin acos atan exp log sqrt sign abs".split()}  # noqa: SIM905
+_FUNCTIONS = {name: getattr(torch, name) for name in ("sin", "cos", "tan", "exp", "log", "sqrt", "sign", "abs")}
+_FUNCTIONS |= {"arcsin": torch.asin, "arccos": torch.acos, "arctan": torch.atan, "conjugate": torch.conj}
 _NO_GATES = ("barrier", "delay", "id")
 
 
@@ -52,8 +54,9 @@ def from_qiskit(
         circuit, weights = network, own if weights is None else weights
     if hasattr(network := circuit, "weight_params"):
         circuit, input_params, weight_params = network.circuit, network.input_params, network.weight_params
-        observables, interpret = getattr(network, "observables", None), getattr(network, "interpret", None)
-        output_shape = network.output_shape
+        observables = getattr(network, "observables", None) if observables is None else observables
+        if interpret is None:
+            interpret, output_shape = getattr(network, "interpret", None), network.output_shape
     if not isinstance(circuit, _optional("qiskit").QuantumCircuit):
         raise TypeError(f"from_qiskit takes a QuantumCircuit, or a network of one; got {type(circuit).__name__}.")
     if ansatz is not None:
@@ -146,14 +149,17 @@ def _gates_of(circuit: Any, inputs: list[str], weights: list[str]) -> tuple[Call
     if circuit.has_control_flow_op():
         name = next(step.name for step in circuit if step.is_control_flow())
         raise ValueError(f"from_qiskit takes no control flow, such as this circuit's {name}.")
-    circuit = _optional("qiskit").transpile(circuit, basis_gates=list(_GATES), optimization_level=0)
+    circuit = _broken_down(circuit, is_prepared=bool(amplitudes))
+    registers = {circuit.find_bit(step.clbits[0]).registers[0][0] for step in circuit if step.name == "measure"}
+    if len(registers) > 1:
+        raise ValueError("This circuit is measured into several registers, so a reading is no one number. Use one.")
     gates, read, touched = [], dict[int, int](), {*amplitudes[1]} if amplitudes else set()
     for step in circuit:
         wires = wires_of(step)
         if step.name in _NO_GATES or (step.name == "reset" and touched.isdisjoint(wires)):
             continue
         if step.name == "measure":
-            read[circuit.find_bit(step.clbits[0]).index] = wires[0]
+            read[circuit.find_bit(step.clbits[0]).registers[0][1]] = wires[0]
         elif step.name not in _GATES or not set(read.values()).isdisjoint(wires):
             raise ValueError(f"from_qiskit takes no reset or measurement in mid-circuit, as on qubit {wires[0]}.")
         else:
@@ -172,6 +178,27 @@ def _gates_of(circuit: Any, inputs: list[str], weights: list[str]) -> tuple[Call
     return apply_gates, read
 
 
+def _broken_down(circuit: Any, *, is_prepared: bool) -> Any:
+    """Let Qiskit reduce a circuit to our gates, and check on one state that it did so exactly."""
+    qiskit, generator = _optional("qiskit"), np.random.default_rng(0)
+    try:
+        broken = qiskit.transpile(circuit, basis_gates=[*_GATES], optimization_level=0, qubits_initially_zero=False)
+    except qiskit.transpiler.TranspilerError as error:
+        raise ValueError(f"Qiskit cannot break this circuit down into rotations and CNOTs: {error}") from None
+    size, states = 2**circuit.num_qubits, _optional("qiskit.quantum_info")
+    start = states.random_statevector(size, seed=0) if is_prepared else states.Statevector.from_int(0, size)
+    values = dict(zip(circuit.parameters, generator.uniform(0.1, 0.9, circuit.num_parameters), strict=True))
+    with suppress(qiskit.QiskitError, TypeError):  # at a measurement in mid-circuit, or outside a function's domain
+        bound = (each.assign_parameters(values, strict=False) for each in (circuit, broken))
+        first, second = (start.evolve(each.remove_final_measurements(inplace=False)) for each in bound)
+        if "reset" not in broken.count_ops() and not first.equiv(second, atol=1e-5):
+            raise ValueError(
+                "Qiskit breaks this circuit down only approximately, as it does a PauliEvolutionGate of terms that do "
+                "not commute. Pass circuit.decompose() to import that approximation."
+            )
+    return broken
+
+
 def _formula(angle: Any, names: list[str]) -> Callable[[Sequence[Tensor]], Any]:
     """Turn one of Qiskit's expressions into a function of the values of all parameters."""
     places = {parameter.name: names.index(parameter.name) for parameter in getattr(angle, "parameters", ())}
@@ -180,7 +207,7 @@ def _formula(angle: Any, names: list[str]) -> Callable[[Sequence[Tensor]], Any]:
     if str(angle) in places:
         return lambda values: values[places[str(angle)]]
     symbols = list((expression := angle.sympify()).free_symbols)
-    function = sympy.lambdify(symbols, expression, [_FUNCTIONS | {"conjugate": torch.conj}, "math"], dummify=True)
+    function = sympy.lambdify(symbols, expression, [_FUNCTIONS, "numpy"], dummify=True)
     return lambda values: function(*(values[places[symbol.name]] for symbol in symbols))
 
 
@@ -188,7 +215,8 @@ def _measurements(
     n_qubits: int, read: dict[int, int], observables: Any, interpret: Any, output_shape: Any
 ) -> Callable[[], list[Any]]:
     if observables is not None:
-        several = observables if isinstance(observables, list | tuple) else [observables]
+        is_several = isinstance(observables, list | tuple | _optional("qiskit.quantum_info").PauliList)
+        several = observables if is_several else [observables]
         sentences = [_sentence(observable, n_qubits) for observable in several]
         return lambda: [qml.expval(sentence.operation(wire_order=[0])) for sentence in sentences]
     read = read or {qubit: qubit for qubit in range(n_qubits)}
@@ -207,10 +235,12 @@ def _measurements(
 
 def _sentence(observable: Any, n_qubits: int) -> Any:
     kinds = _optional("qiskit.quantum_info")
-    is_matrix = isinstance(observable, kinds.Operator)
-    words = (kinds.SparsePauliOp.from_operator if is_matrix else kinds.SparsePauliOp)(observable).simplify(
-        atol=0, rtol=0
-    )
+    readers = {
+        kinds.Operator: kinds.SparsePauliOp.from_operator,
+        kinds.SparseObservable: kinds.SparsePauliOp.from_sparse_observable,
+        dict: lambda words: kinds.SparsePauliOp.from_list(words.items()),
+    }
+    words = readers.get(type(observable), kinds.SparsePauliOp)(observable).simplify(atol=0, rtol=0)
     if words.num_qubits != n_qubits:
         raise ValueError(f"The circuit has {n_qubits} qubits, and an observable {words.num_qubits}.")
     return qml.pauli.PauliSentence(

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from aeshield.quantum.imported.runner import Runner
 from aeshield.quantum.pennylane.compiler import compile_tape
-from aeshield.quantum.pennylane.decomposition import unroll, with_parameters
+from aeshield.quantum.pennylane.decomposition import innermost, unroll, with_parameters
 from aeshield.quantum.pennylane.tracing import Tracer
 
 # These break down into the same gates whatever their parameters are, so one compilation serves every call.
@@ -34,6 +34,10 @@ KEPT_WHOLE = frozenset(
     """.split()  # noqa: SIM905
 )
 _TEMPLATES = frozenset(kind for kind in KEPT_WHOLE if kind.__module__.startswith("pennylane.templates"))
+_LAYERS_AXES = {
+    qml.BasicEntanglerLayers: (2,),
+    qml.StronglyEntanglingLayers: (3,),
+}  # they take batches, but do not say so
 # A runner's tables grow with its register. This keeps 128 of up to 14 qubits, or two of 20.
 _RUNNERS: LRUCache[Any, Runner] = LRUCache(2**21, getsizeof=lambda runner: 2 ** max(runner.program.n_qubits, 14))
 
@@ -49,7 +53,7 @@ class Group(NamedTuple):
 
 def is_kept_whole(operation: Any) -> bool:
     if type(operation) in KEPT_WHOLE:
-        return all(map(_is_dense, operation.data))
+        return all(map(is_dense, operation.data))
     if isinstance(operation, qml.ops.Controlled | qml.ops.Adjoint):
         return is_kept_whole(operation.base)
     return isinstance(operation, qml.Projector)  # which selects the outcome of a deferred measurement
@@ -71,7 +75,7 @@ class Parted:
         for operation in tape.operations:
             found = []
             if (data := operation.data) and not isinstance(operation, qml.Projector):
-                for parameter, n_axes in zip(data, operation.ndim_params, strict=True):
+                for parameter, n_axes in zip(data, _axes_of(operation), strict=True):
                     shape = tuple(getattr(parameter, "shape", ()))
                     is_batched = len(shape) > n_axes
                     group = Group(type(parameter), getattr(parameter, "dtype", None), shape[is_batched:], is_batched)
@@ -117,7 +121,12 @@ def runner_for(parted: Parted, stacks: Sequence[Tensor], labels: tuple[Any, ...]
         return Runner(compile_tape(unrolled, parted.tape.measurements, labels, tracer)).to(dtype)
 
 
-def _is_dense(parameter: Any) -> bool:
+def _axes_of(operation: Any) -> tuple[int, ...]:
+    """Count each parameter's axes, less a batch's."""
+    return _LAYERS_AXES.get(type(innermost(operation))) or operation.ndim_params
+
+
+def is_dense(parameter: Any) -> bool:
     """A list of autograd's numbers becomes an array of objects."""
     return not (issparse(parameter) or (isinstance(parameter, np.ndarray) and parameter.dtype == object))
 

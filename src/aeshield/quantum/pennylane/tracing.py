@@ -1,6 +1,7 @@
 """Record, number by number, how a user's function computes its angles from one input and the weights."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,7 @@ _MOVES = {
     *("T", "mT", "t", "transpose", "permute", "movedim", "moveaxis", "stack", "hstack", "cat", "concatenate"),
 }
 _CASTS = {"to", "type", "type_as", "as_tensor", "cpu", "float", "double"}
+_LIKE_ANOTHER = {"expand_as": Tensor.expand, "view_as": Tensor.view, "reshape_as": Tensor.reshape}
 _BLIND = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "__rsub__", "__rdiv__", "__rtruediv__"}
 _ESCAPES = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "__complex__"}
@@ -70,6 +72,12 @@ class Tracer(TorchFunctionMode):
                 f"The circuit takes a value out of torch ({name}), so its gates or angles may change in ways that "
                 "cannot be recorded. Compute angles with torch's functions, and use torch.where in place of `if`."
             )
+        if name in _LIKE_ANOTHER:
+            return self.__torch_function__(_LIKE_ANOTHER[name], types, (args[0], args[1].shape))
+        if name in ("tensor", "as_tensor") and not isinstance(args[0], Tensor):  # a list of numbers, which it detaches
+            dtype = func(*args, **kwargs).dtype
+            with self:
+                return _stacked(args[0], dtype).detach()
         if name == "__setitem__":
             if self.is_traced(args[1]):
                 raise ValueError(
@@ -134,8 +142,14 @@ class Tracer(TorchFunctionMode):
 
 def _picklable(func: Callable[..., Any], name: str) -> Callable[..., Any]:
     if func.__name__ == "__get__":
-        return Member(name)
+        return Member("detach" if name == "data" else name)
     return next((Member(key) for key in (name, f"__{name}__") if getattr(Tensor, key, None) is func), func)
+
+
+def _stacked(value: Any, dtype: torch.dtype) -> Tensor:
+    if isinstance(value, list | tuple):
+        return torch.stack([_stacked(each, dtype) for each in value])
+    return torch.as_tensor(value, dtype=dtype).reshape(())
 
 
 def _widest(value: Any) -> torch.dtype:
@@ -144,7 +158,5 @@ def _widest(value: Any) -> torch.dtype:
 
 def _caller() -> str:
     """Name the package whose code called torch."""
-    frame = inspect.currentframe()
-    while frame and (frame.f_globals["__name__"] == __name__ or frame.f_globals["__name__"].startswith("torch.")):
-        frame = frame.f_back
-    return frame.f_globals["__name__"].partition(".")[0] if frame else ""
+    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((name.partition(".")[0] for name in names if name != __name__ and not name.startswith("torch.")), "")
