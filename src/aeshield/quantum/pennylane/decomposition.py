@@ -47,7 +47,8 @@ def preparations(operations: Sequence[Any]) -> dict[int, Any]:
     touched: set[Any] = set()
     last = max((place for place, each in enumerate(operations, 1) if isinstance(each, _PREPARATIONS)), default=0)
     for operation in operations[:last]:
-        if isinstance(operation, _PREPARATIONS) and touched.isdisjoint(operation.wires):
+        is_fresh = isinstance(operation, _PREPARATIONS) and touched.isdisjoint(operation.wires)
+        if is_fresh and sum(each is operation for each in operations) == 1:
             found[id(operation)] = operation
         touched.update(() if operation.name in _UNSEEN else operation.wires)
     return found

@@ -34,10 +34,8 @@ KEPT_WHOLE = frozenset(
     """.split()  # noqa: SIM905
 )
 _TEMPLATES = frozenset(kind for kind in KEPT_WHOLE if kind.__module__.startswith("pennylane.templates"))
-_LAYERS_AXES = {
-    qml.BasicEntanglerLayers: (2,),
-    qml.StronglyEntanglingLayers: (3,),
-}  # they take batches, but do not say so
+# These take a batch of weights, but do not say so.
+_LAYERS_AXES = {qml.BasicEntanglerLayers: (2,), qml.StronglyEntanglingLayers: (3,)}
 # A runner's tables grow with its register. This keeps 128 of up to 14 qubits, or two of 20.
 _RUNNERS: LRUCache[Any, Runner] = LRUCache(2**21, getsizeof=lambda runner: 2 ** max(runner.program.n_qubits, 14))
 
