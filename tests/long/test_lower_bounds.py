@@ -14,7 +14,8 @@ pytestmark = pytest.mark.long
 
 def test_the_tests_pass_at_the_lower_bounds(source, tmp_path):
     project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
-    wanted = [*project["dependencies"], *project["optional-dependencies"]["dask"]]
+    extras = project["optional-dependencies"]
+    wanted = [*project["dependencies"], *extras["dask"], *extras["qiskit"]]
     oldest = [re.sub(r">=([\d.]+).*", r"==\1", requirement) for requirement in wanted]
     assert all("==" in pin for pin in oldest)
     (tmp_path / "oldest.txt").write_text("\n".join(oldest))
