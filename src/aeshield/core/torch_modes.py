@@ -24,7 +24,8 @@ def eager(function: _Function) -> _Function:
 
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+        # In torch 2.11, `is_exporting()` is true under `torch.compile` as well.
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag:
             # Not as a decorator, which would cost every process a second to import the compiler.
             return torch.compiler.disable(guarded)(*args, **kwargs)
         if name := _transform():

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, MappingNode, ScalarToken
+from ruamel.yaml import YAML, MappingNode, SafeRepresenter, ScalarToken
 
 Key = tuple[str, ...]  # from the root, which is ()
 
@@ -70,9 +70,18 @@ def _lines(key: Key, value: Any, comments: Mapping[Key, list[Comment]]) -> Itera
         yield line + ending
 
 
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        """The C parser, which DVC uses where it is installed, refuses a bare `module:Class` between braces."""
+        return super().represent_scalar(tag, value, '"' if ":" in value else style, anchor)
+
+
 def _flow(value: Any) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Representer
     yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 2**20, False  # type: ignore[assignment]
-    yaml.representer.ignore_aliases = lambda _: True
     yaml.dump({"_": value}, text)
     return text.getvalue().strip().removeprefix("{_: ").removesuffix("}")
