@@ -31,9 +31,9 @@ def watching(fingerprints: Fingerprints, recipe: dict[str, Any]) -> Iterator[set
         yield found
     finally:
         _opened.pop()
-    # An installed target counts by its own file, which a new release of its package is likely to change.
-    modules = {*_users_modules().values(), *_file_of(sys.modules.get(recipe["target"].partition(":")[0]))}
-    sys.modules.update(imported)
+        # An installed target counts by its own file, which a new release of its package is likely to change.
+        modules = {*_users_modules().values(), *_file_of(sys.modules.get(recipe["target"].partition(":")[0]))}
+        sys.modules.update(imported)
     waiting = list(filter(_is_users, modules))
     named = list(_existing(_texts_in(recipe["options"]), [Path()]))
     for module in waiting:  # which grows, by what is imported only inside a function
