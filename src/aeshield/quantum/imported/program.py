@@ -8,6 +8,7 @@ from pydantic import PositiveInt, TypeAdapter
 
 from aeshield.quantum.circuit import CHANNELS, ENTANGLERS, UPLOADS, check_qubits
 from aeshield.quantum.imported.formula import Formula
+from aeshield.quantum.noise import Noise
 
 UNITARY, PROJECTOR, PHASE, LAYER_END = "QubitUnitary", "Projector", "GlobalPhase", "LayerEnd"
 MATRICES = (UNITARY, PROJECTOR)  # a projector keeps one outcome of a measurement, and normalises the state again
@@ -79,6 +80,12 @@ class Program:
             if not (_is_whole(step) and len({*step.wires} & {*range(program.n_qubits)}) == len(step.wires)):
                 raise ValueError(f"The description of this circuit is damaged: {step.name} on wires {step.wires}.")
         return program
+
+    def steps_under(self, noise: Noise) -> list[Step]:
+        """Return the gates that a device with this noise applies: its channels in place of each `LAYER_END`."""
+        channels = [Step(name, wires, (), strength) for name, wires, strength in noise.channels(self.n_qubits)]
+        in_place = {LAYER_END: channels, PHASE: []}
+        return [each for step in self.steps for each in in_place.get(step.name, [step])]
 
     def all_steps(self) -> Iterator[Step]:
         yield from self.steps

@@ -12,17 +12,7 @@ from aeshield.quantum.circuit import CHANNELS
 from aeshield.quantum.encodings import normalised
 from aeshield.quantum.imported.formula import Formula
 from aeshield.quantum.imported.packing import Packed
-from aeshield.quantum.imported.program import (
-    LAYER_END,
-    MATRICES,
-    PHASE,
-    PROJECTOR,
-    UNITARY,
-    Program,
-    Setting,
-    Step,
-    Term,
-)
+from aeshield.quantum.imported.program import MATRICES, PHASE, PROJECTOR, UNITARY, Program, Setting, Step, Term
 from aeshield.quantum.measurement import Measurement
 from aeshield.quantum.noise import Noise
 from aeshield.quantum.readout import bits_of, product
@@ -41,8 +31,7 @@ class Runner(nn.Module):
     def __init__(self, program: Program, *, shots: int | None = None, noise: Noise = Noise()) -> None:  # noqa: B008
         super().__init__()
         formula, n_qubits = program.formula, program.n_qubits
-        channels = [Step(name, wires, (), strength) for name, wires, strength in noise.channels(n_qubits)]
-        steps = [each for step in program.steps for each in {LAYER_END: channels, PHASE: []}.get(step.name, [step])]
+        steps = program.steps_under(noise)
         is_noisy = any(step.name in CHANNELS for step in steps)
         if is_noisy and (matrix := next((step for step in program.all_steps() if step.name in MATRICES), None)):
             raise ValueError(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from aeshield.quantum.circuit import CHANNELS
 from aeshield.quantum.imported.model import Imported
-from aeshield.quantum.imported.program import LAYER_END, PROJECTOR, UNITARY, Setting, Step, Term
+from aeshield.quantum.imported.program import PROJECTOR, UNITARY, Setting, Step, Term
 
 
 def replay(model: Imported, rows: Tensor, which: Any) -> list[Any]:
@@ -34,10 +34,8 @@ def replay(model: Imported, rows: Tensor, which: Any) -> list[Any]:
 
     if n_prepared := (len(program.state) - 1).bit_length():
         qml.StatePrep(numbers(program.state), program.places[-n_prepared:], normalize=program.normalizes)
-    channels = [Step(name, wires, (), strength) for name, wires, strength in model.noise.channels(program.n_qubits)]
-    for step in program.steps:
-        for each in channels if step.name == LAYER_END else [step]:
-            gate_of(each)
+    for step in program.steps_under(model.noise):
+        gate_of(step)
     if readout := model.noise.readout:
         if len(program.settings) > 1:
             raise ValueError("A QNode can have readout error in one basis only, and this circuit is read in several.")
