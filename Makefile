@@ -17,7 +17,7 @@ ifdef PRESET
 	cd "runs/$(PRESET)" && $(REPRO)
 ifneq ($(PRESET),smoke)
 	cp "runs/$(PRESET)/metrics/results.csv" "docs/results/$(PRESET).csv"
-	for table in game noise; do file="runs/$(PRESET)/metrics/$$table.csv"; \
+	for table in game noise proofs; do file="runs/$(PRESET)/metrics/$$table.csv"; \
 	  test "$$(wc -l < "$$file")" -lt 2 || cp "$$file" "docs/results/$(PRESET)_$$table.csv"; done
 endif
 else

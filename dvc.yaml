@@ -146,6 +146,7 @@ stages:
       - metrics/scores.csv: {cache: false}
       - metrics/confidence.csv: {cache: false}
       - metrics/roc.csv: {cache: false}
+      - metrics/proofs.csv: {cache: false}
       - metrics/certified.csv: {cache: false}
       - metrics/transfer.csv: {cache: false}
       - metrics/parameters.csv: {cache: false}

@@ -1,4 +1,4 @@
-"""Time the certificates of the default run's VQC, and compare them with what attacks leave.
+"""Time the exact L2 radii of the default run's VQC, and compare them with what attacks leave.
 
 Goal: 8,000 images in under 30 s, and a certified L2 accuracy within 1 point of the unclipped L2 attack's.
 """
@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 
 import aeshield
-from aeshield.certificates import certify
+from aeshield.certificates.certificate import certify
 from aeshield.datasets.store import read_dataset
 from aeshield.evaluation import evaluate, score
 
-BUDGETS = {"l2": [0.5, 1.0, 1.5], "linf": [0.025, 0.05, 0.1]}
+BUDGETS = [0.5, 1.0, 1.5]
 
 
 def main() -> None:
@@ -36,14 +36,12 @@ def main() -> None:
     print(f"Witnesses: {missed} are classified right; they lie at most {excess.max():.1e} beyond the radius")
 
     sample = test[: options.attacked]
-    print(f"\nOn the first {len(sample)}, against the strong suite (unclipped in L2):\n")
-    print("| norm | eps | certified % | attacked % | certified and broken |\n|---|---|---|---|---|")
-    for norm, budgets in BUDGETS.items():
-        radii = getattr(certificate, norm)[: len(sample)]
-        for outcome in evaluate(model, sample.images, sample.labels, budgets, norm=norm, clip=norm == "linf"):
-            certified = radii > outcome.eps
-            shares = f"{100 * certified.double().mean():.1f} | {100 * outcome.accuracy:.1f}"
-            print(f"| {norm} | {outcome.eps} | {shares} | {int((certified & ~outcome.correct).sum())} |", flush=True)
+    print(f"\nOn the first {len(sample)}, against the strong suite in L2, unclipped:\n")
+    print("| eps | certified % | attacked % | certified and broken |\n|---|---|---|---|")
+    for outcome in evaluate(model, sample.images, sample.labels, BUDGETS, norm="l2", clip=False):
+        certified = certificate.l2[: len(sample)] > outcome.eps
+        shares = f"{100 * certified.double().mean():.1f} | {100 * outcome.accuracy:.1f}"
+        print(f"| {outcome.eps} | {shares} | {int((certified & ~outcome.correct).sum())} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,11 @@ from .attacks import MomentumPGD as MomentumPGD
 from .attacks import RandomNoise as RandomNoise
 from .attacks import RayS as RayS
 from .attacks import Square as Square
-from .certificates import certify as certify
+from .certificates.certificate import Certificate as Certificate
+from .certificates.certificate import certify as certify
 from .classifiers.cnn import CNN as CNN
 from .classifiers.mlp import MLP as MLP
+from .classifiers.sparse_cnn import SparseCNN as SparseCNN
 from .classifiers.vqc import VQC as VQC
 from .core.budget import Budget as Budget
 from .core.checkpoint import load as load
@@ -23,6 +25,8 @@ from .defenses.defense import Defense as Defense
 from .defenses.hidden import Hidden as Hidden
 from .defenses.normalize import Normalize as Normalize
 from .defenses.qae import QAE as QAE
+from .defenses.smoothed import Smoothed as Smoothed
+from .defenses.thresholds import Thresholds as Thresholds
 from .evaluation import Logits as Logits
 from .evaluation import adapt as adapt
 from .evaluation import evaluate as evaluate

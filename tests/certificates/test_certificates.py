@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from aeshield.attacks import APGD, FGSM, PGD, CarliniWagner, Square
-from aeshield.certificates import certify
-from aeshield.certificates.certificate import nearest_boundaries
+from aeshield.certificates.boundary import nearest_boundaries
+from aeshield.certificates.certificate import certify
 from aeshield.classifiers.vqc import VQC
 from aeshield.core.verdict import as_verdict
 from aeshield.defenses.blur import Blur
@@ -111,15 +111,15 @@ def test_misclassified_and_black_images_have_radius_zero():
 
 
 @pytest.mark.parametrize(
-    ("build", "error", "message"),
+    ("build", "message"),
     [
-        (lambda vqc: nn.Sequential(nn.Sigmoid(), vqc), ValueError, "linear front end"),
-        (lambda vqc: nn.Sequential(nn.ReLU(), vqc), ValueError, "linear front end"),
-        (lambda vqc: Defense(front=QAE(n_qubits=4, n_layers=1), classifier=vqc), ValueError, "linear front end"),
-        (lambda vqc: nn.Sequential(vqc, nn.Linear(3, 3)), TypeError, "ends in Linear"),
+        (lambda vqc: nn.Sequential(nn.Sigmoid(), vqc), "linear front end.*Give eps"),
+        (lambda vqc: nn.Sequential(nn.Flatten(), nn.Linear(16, 3)), "no circuit.*Give eps"),
+        (lambda vqc: Defense(front=QAE(n_qubits=4, n_layers=1), classifier=vqc), r"model.front \(QAE\)"),
+        (lambda vqc: nn.Sequential(vqc, nn.Linear(3, 3)), r"ends in model\[1\] \(Linear\)"),
     ],
 )
-def test_other_models_are_refused(build, error, message):
+def test_other_models_have_no_radii(build, message):
     vqc, images, labels = problem()
-    with pytest.raises(error, match=message):
+    with pytest.raises(ValueError, match=message):
         certify(build(vqc), images, labels)

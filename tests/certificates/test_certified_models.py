@@ -94,9 +94,9 @@ UNKNOWN = {
     "Squaring": lambda: Squaring(n_qubits=4, n_layers=3, n_classes=3),
     "Skipping": lambda: Skipping(vqc()),
     "Between": lambda: Between(vqc()),
-    "Apply": lambda: nn.Sequential(Apply(lambda x: x.div_(0.3)), vqc()),
-    "Hardtanh": lambda: nn.Sequential(nn.Hardtanh(-5000, 5000), vqc()),
-    "BatchNorm2d": lambda: nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False), vqc()),
+    "Apply": lambda: nn.Sequential(Apply(lambda x: x.exp_()), vqc()),
+    "not linear": lambda: nn.Sequential(nn.Hardtanh(-5000, 5000), vqc()),
+    "BatchNorm": lambda: nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False), vqc()),
     "calls `front`": lambda: Defense(front=lambda x: x, classifier=vqc()),
     "function": lambda: (lambda model: lambda x: model(x))(vqc()),
     "reject rule": lambda: aeshield.calibrate(vqc(), IMAGES),
@@ -124,10 +124,13 @@ def test_changes_to_a_whole_class_are_refused(monkeypatch):
 def test_forms_that_miss_the_real_answers_are_refused(monkeypatch):
     model = nn.Sequential(nn.Flatten(), nn.Linear(16, 16), vqc())
     labels = model(IMAGES).argmax(dim=1)
-    with torch.autocast("cpu"), pytest.raises(ValueError, match="On the images.*autocast"):  # noqa: RUF043
+    with torch.autocast("cpu"), pytest.raises(ValueError, match="autocast"):
         certify(model, IMAGES, labels)
-    # This change shows nowhere inside the pixel range, but at the witnesses.
     shaped = VQC.shaped
+    monkeypatch.setattr(VQC, "shaped", lambda self, images: shaped(self, images).clamp(0, 0.9))
+    with pytest.raises(ValueError, match="On the images"):
+        certify(model[2], IMAGES, labels)
+    # This change shows nowhere inside the pixel range, but at the witnesses.
     monkeypatch.setattr(VQC, "shaped", lambda self, images: shaped(self, images).clamp(0, 1))
     with pytest.raises(ValueError, match="On the witnesses"):
         certify(model[2], IMAGES, model[2](IMAGES).argmax(dim=1))
@@ -139,6 +142,7 @@ FRONTS = [
     lambda: nn.Sequential(nn.AvgPool2d(2), nn.Upsample(scale_factor=2, mode="bilinear")),
     lambda: Normalize(image_shape=SHAPE, mean=0.13, std=0.3),
     lambda: nn.Dropout(0.5, inplace=True),
+    lambda: Apply(lambda x: x / 0.3 - 1),
     batch_norm,
 ]
 SPOILERS = [
@@ -147,7 +151,6 @@ SPOILERS = [
     replaced,
     Skipping,
     lambda model: nn.Sequential(nn.ReLU6(), model),
-    lambda model: nn.Sequential(Apply(lambda x: x.div_(0.3)), model),
     lambda model: nn.Sequential(Apply(lambda x: x + (x - 0.31).abs().lt(1e-3)), model),
 ]
 WRAPPERS = [
@@ -169,7 +172,7 @@ def test_no_certified_image_of_any_composition_is_ever_broken(steps, seed, head,
     model = functools.reduce(lambda model, step: step(model), steps, vqc(linear_head=head, logit_scale=1 + seed % 50))
     labels = score(model, IMAGES, [0] * 24).predictions
     if any(step in SPOILERS for step in steps):
-        with pytest.raises(ValueError, match="certify"):
+        with pytest.raises(ValueError, match=r"certify|proof"):
             certify(model, IMAGES, labels)
         return
     radii = getattr(certify(model, IMAGES, labels), norm).clamp_max(100)

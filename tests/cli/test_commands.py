@@ -195,12 +195,23 @@ def test_certify_agrees_with_the_library(shell):
     torch.manual_seed(0)
     aeshield.save(vqc := aeshield.VQC(image_shape=(1, 2, 2), n_layers=2, n_classes=2), "vqc.safetensors")
     test = aeshield.load_dataset("data.npz").test
-    expected = aeshield.certify(vqc, test.images, test.labels)
+    expected = aeshield.certify(vqc, test.images, test.labels, [0, 0.1])
     found = shell("certify", "vqc.safetensors", "data.npz", "--eps", "0.1", "--json", "--out", "c.csv").json
     assert found["radii"]["l2"] == pytest.approx(expected.l2.tolist(), abs=1e-5)
-    counts = [int((radii > eps).sum()) for radii in (expected.l2, expected.linf) for eps in (0, 0.1)]
+    counts = [int((expected.l2 > eps).sum()) for eps in (0, 0.1)] + expected.proved.sum(1).tolist()
     assert [row["certified"] for row in found["results"]] == pd.read_csv("c.csv").certified.tolist() == counts
     assert counts[0] > counts[1] > counts[3]
+    left = aeshield.evaluate(vqc, test.images, test.labels, 0.1)[0].correct_accepted
+    assert [found["results"][3][name] for name in ("clean", "attacked", "proved")] == [counts[0], left, counts[3]]
+
+
+def test_certify_takes_a_network_and_keeps_smoothing_apart_from_proofs(shell, brightness, greys):
+    lines = shell("certify", brightness, greys, "--eps", "0.1", "--attack", "pgd").out.splitlines()
+    assert lines[0].split()[:6] == ["norm", "eps", "total", "clean", "attacked", "proved"]
+    assert lines[2].split()[4] == lines[2].split()[5] != "0"
+    aeshield.save(aeshield.Smoothed(classifier=aeshield.load(brightness), sigma=0.25), "s.safetensors")
+    rows = shell("certify", "s.safetensors", greys, "--json").json["results"]
+    assert [(row["norm"], row["confidence"], "proved" in row) for row in rows] == [("l2", 0.999, False)] * 2
 
 
 @pytest.mark.parametrize(
@@ -232,7 +243,7 @@ def test_certify_agrees_with_the_library(shell):
         ("evaluate mine:broken DATA", "KeyError"),
         ("predict MODEL junk.png", "junk.png"),
         ("predict mine:function DATA", "--shape"),
-        ("certify MODEL DATA", "takes a VQC"),
+        ("certify MODEL DATA --attack pdg", "pgd"),
         ("report", "results.csv"),
         ("report junk.png", "junk.png"),
         ("report . junk.png", "not both"),

@@ -19,6 +19,7 @@ from tests.intake.test_own_classes import Net
 STORED = Path(__file__).parents[1] / "data/format1"
 MODELS = sorted((STORED / "models").iterdir())
 IMPORTED = STORED / "imported.safetensors"
+SMOOTHED = STORED / "smoothed.safetensors"
 ANSWERS = safetensors.torch.load_file(STORED / "answers.safetensors")
 
 
@@ -38,8 +39,14 @@ def test_a_stored_imported_circuit_gives_its_closed_form():
     torch.testing.assert_close(aeshield.load(IMPORTED)(images).logits.exp(), expected)
 
 
+def test_a_stored_smoothed_network_on_thresholds_gives_the_answers_that_it_gave():
+    model, wanted = aeshield.load(SMOOTHED), safetensors.torch.load_file(STORED / "smoothed_answers.safetensors")
+    torch.testing.assert_close(model.classifier(ANSWERS["images"]), wanted["logits"], rtol=0, atol=1e-5)
+    assert (model.sigma, model.confidence, model.config["votes"]) == (0.25, 0.99, 20)
+
+
 def test_every_kind_is_stored():
-    parts = [part for path in (*MODELS, IMPORTED) for part in aeshield.load(path, own=[Net]).modules()]
+    parts = [part for path in (*MODELS, IMPORTED, SMOOTHED) for part in aeshield.load(path, own=[Net]).modules()]
     for family in (classifiers, defenses):
         for module in pkgutil.iter_modules(family.__path__, f"{family.__name__}."):
             importlib.import_module(module.name)

@@ -64,11 +64,36 @@ def test_the_table_has_every_system_once_with_its_clean_row(results):
     wanted = {("mlp", defense, threat) for defense in STUDY1_DEFENSES for threat in threats}
     wanted |= {("vqc100", d, threat) for d in ("none", "cae", "qae", "qae_plus", "blur") for threat in threats[::2]}
     wanted |= {("qae_hidden", defense, threat) for defense in ("none", "reject") for threat in threats[::2]}
-    assert found == wanted
+    assert found == wanted | {("vqc100", "smooth", "semi_white")}
     assert results[results.attack == "mixed"].eps.isna().all()
     for _, curve in results[results.attack != "mixed"].groupby(KEY[:-1]):
         assert curve.eps.min() == 0
         assert curve[COUNTS].sum(axis=1).nunique() == 1
+
+
+def test_each_system_that_can_be_proved_has_its_three_figures(project, results):
+    proofs = pd.read_csv(project / "metrics/proofs.csv")
+    wanted = {("mlp", defense, "linear") for defense in STUDY1_DEFENSES}
+    wanted |= {("vqc100", defense, "semidefinite") for defense in ("none", "blur", "cae")}
+    wanted |= {("qae_hidden", defense, "semidefinite") for defense in ("none", "reject")}
+    assert set(zip(proofs.classifier, proofs.defense, proofs.method, strict=True)) == wanted
+    both = proofs.merge(results.query("threat == 'adaptive' and norm == 'linf'"))
+    assert len(both) == len(proofs)
+    assert (both.attacked == both.correct_accepted).all()
+    assert len(proofs.query("proved <= attacked <= clean <= total")) == len(proofs)
+    (row,) = proofs.query("classifier == 'qae_hidden' and defense == 'none' and eps == 0.1").itertuples()
+    shown = read_json(project / "metrics/summary.json")["mnist"]["qae_hidden"]["none"]
+    assert shown["proved"] == round(100 * row.proved / row.total, 2) > 0
+    band = pd.read_csv(project / "plots/curves/robust_proofs.csv").query("row == 'qae_hidden' and line == 'attacked'")
+    assert band.set_index("x").loc[0.1, ["low", "high"]].tolist() == pytest.approx(
+        [shown["proved"], shown["informed"]], abs=0.01
+    )
+
+
+def test_a_smoothed_systems_radii_come_with_their_confidence(project):
+    radii = pd.read_csv(project / "metrics/certified.csv").query("defense == 'smooth'")
+    assert (set(radii.norm), set(radii.confidence)) == ({"l2"}, {0.999})
+    assert radii.certified.iloc[0] > radii.certified.iloc[-1] == 0
 
 
 def test_retrain_is_attacked_with_its_own_gradient(results):

@@ -82,7 +82,7 @@ def matching(before, pattern):
         ("defenses.retrain.examples.eps", [0.3], "retrain"),
         ("studies.study2.mixed.clean_fraction", 0.5, "mixed"),
         ("attacks.fgsm_unclipped.eps", [0.1], "unclipped|mixed"),
-        ("attacks.strong.n_images", 5, "strong$|certified"),
+        ("attacks.strong.n_images", 5, "strong(-proofs)?$|certified"),
         ("attacks.strong_l2.n_images", 5, "strong_l2|certified"),
         ("threads", 2, ""),
     ],

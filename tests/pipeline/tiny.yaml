@@ -9,6 +9,7 @@ classifiers:
 defenses:
   dae: {bottleneck: 8, hidden: [32], train: {epochs: 30, batch_size: 32, lr: 0.01}}
   ae: {bottleneck: 8, hidden: [32]}
+  smooth: {kind: smoothed, sigma: 0.2, votes: 20, certifying_votes: 100, train: {epochs: 1}}
 attacks:
   fgsm_fine: {eps: [0.1, 0.3]}
   strong: {n_images: 6}
@@ -20,6 +21,7 @@ studies:
     classifiers: [mlp]
     defenses: [dae_hidden]
     game: {rounds: 1, n_images: 50, eps: 0.1, attack: {kind: pgd, steps: 5}, dae: {epochs: 3}, code_classifier: {epochs: 5}}
+  smoothing: {classifiers: [vqc100], defenses: [smooth], certify: [strong, strong_l2]}
   noise:
     classifiers: [vqc100]
     defenses: [qae_plus]

@@ -217,3 +217,34 @@ def test_further_training_keeps_a_trained_subspace_even_of_two_features():
     fit(model, images[:20], labels[:20], epochs=0)
     assert torch.equal(model(images), before)
     assert (before.argmax(1) == labels).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("proof_weight", [1, 0.5])
+def test_training_for_proofs_gives_a_network_that_intervals_prove(proof_weight):
+    torch.manual_seed(0)
+    labels = torch.arange(600) % 2
+    images = torch.rand(600, 1, 8, 8)
+    images[:, 0, 0, :2] = labels[:, None] * 0.7 + 0.15  # two pixels hold the class, and the rest are noise
+
+    def proved(**options):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 2))
+        history = aeshield.fit(model, images, labels, epochs=10, batch_size=50, lr=0.02, schedule="cosine", **options)
+        return aeshield.certify(model, images[:100], labels[:100], 0.25).proved.float().mean(), history
+
+    share, history = proved(adversary=aeshield.Adversary(eps=0.25, proof_weight=proof_weight), beta2=0.98)
+    assert share == max(history.accuracies) == 1
+    assert proved()[0] < 0.5
+
+
+def test_a_penalty_behind_a_fixed_front_end_is_taken_on_what_its_part_sees():
+    torch.manual_seed(0)
+    head = dict(kind="hidden", encoder=dict(kind="subspace", n_latent=1), head=dict(kind="mlp"))
+    model = aeshield.Hidden(image_shape=(1, 2, 4), n_classes=2, encoder=dict(kind="thresholds"), head=head)
+    bits, labels = torch.eye(2).repeat(8, 4).view(16, 1, 2, 4), torch.arange(16) % 2
+    images = 0.6 * bits + 0.3 * torch.rand(16, 1, 2, 4)  # whose bits span two dimensions, and they themselves eight
+    plain, penalised = (
+        aeshield.fit(model, images, labels, epochs=1, lr=0, penalties={"fidelity": weight}).losses[0]
+        for weight in (0, 1)
+    )
+    assert penalised == pytest.approx(plain, abs=1e-5)

@@ -1,5 +1,1 @@
-"""Exact robustness certificates for amplitude-embedded VQCs."""
-
-from aeshield.certificates.certificate import Certificate, certify
-
-__all__ = ["Certificate", "certify"]
+"""Proofs. `certify` reads a model (`reading.py`), and bounds it as a circuit or as a network."""

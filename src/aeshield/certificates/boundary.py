@@ -2,16 +2,69 @@
 
 import math
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from aeshield.certificates.front import LinearFront
-
 _LOG_GAP_RANGE = (-30.0, 30.0)
 _L2_HALVINGS = 30
 _LINF_HALVINGS = 14
+_BATCH_SIZE = 256
+_CLEARANCE = 5e-6  # of the logits' range: a witness's wrong logit wins by what float32 can still tell from a tie
+
+
+@dataclass(frozen=True)
+class LinearFront:
+    """The float64 map from pixels x to x @ basis @ gains + offset.
+
+    The columns of `basis` (pixels, rank) are orthonormal, and span every move of the image that the VQC can see.
+    """
+
+    basis: Tensor
+    gains: Tensor
+    offset: Tensor
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        return pixels @ self.basis @ self.gains + self.offset
+
+
+def nearest_boundaries(
+    forms: Tensor, front: LinearFront | None, pixels: Tensor, labels: Tensor, low: Tensor, high: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a certificate's fields for float64 pixels (batch, pixels). A misclassified image has the label −1."""
+    inputs = pixels if front is None else front(pixels)
+    depth = _CLEARANCE * inputs.square().sum(dim=1)
+    l2 = torch.where(labels >= 0, math.inf, 0.0).double()
+    linf, witness = l2.clamp_max((high - low).max()), pixels.clone()
+    for first, second in combinations(range(len(forms)), 2):
+        if not ((labels == first) | (labels == second)).any():
+            continue
+        between = Boundary.of(forms[first] - forms[second], front)
+        for boundary, label in ((between, first), (between.reversed(), second)):
+            for rows in (labels == label).nonzero()[:, 0].split(_BATCH_SIZE):
+                leads, gradients, slopes = boundary.expand(inputs[rows])
+                distances, moves = boundary.nearest(leads, slopes)
+                nearer = distances < l2[rows]
+                won = rows[nearer]
+                l2[won] = distances[nearer]
+                witness[won] = pixels[won] + boundary.step_across(slopes[nearer], moves[nearer], depth=depth[won])
+                # Both bounds are sound, so the better one counts. With no bounds, L∞ reaches no farther than L2.
+                at_most = torch.where(linf[rows].isfinite(), linf[rows], distances)
+                room = (pixels[rows] - low).clamp_min(0), (high - pixels[rows]).clamp_min(0)
+                in_box = boundary.safe_box(leads, gradients, *room, at_most=at_most)
+                linf[rows] = torch.maximum(in_box, distances / math.sqrt(pixels.shape[1])).minimum(linf[rows])
+    return l2, linf, witness
+
+
+def worst_change(gradients: Tensor, down: Tensor, up: Tensor, least_curvature: float) -> Tensor:
+    """Bound the change (batch,) of a lead from below, when each pixel may go this far `down` and `up`.
+
+    With the least curvature in place of the form, the pixels separate, and each does most harm at one end.
+    """
+    curvature = min(least_curvature, 0.0)
+    return torch.minimum(down * (curvature * down - gradients), up * (curvature * up + gradients)).sum(dim=1)
 
 
 @dataclass(frozen=True)
@@ -90,14 +143,9 @@ class Boundary:
         return (moves * (1 + stretch[:, None])) @ self.directions.T
 
     def _holds_in_box(self, leads: Tensor, gradients: Tensor, below: Tensor, above: Tensor, eps: Tensor) -> Tensor:
-        """Tell whether each lead provably outlasts every change of up to eps (batch,) a pixel, in the room it has.
-
-        With the least curvature in place of the form, the pixels separate, and each does most harm at one end.
-        """
-        curvature = min(float(self.curvatures[0]), 0.0)
+        """Tell whether each lead provably outlasts every change of up to eps (batch,) a pixel, in the room it has."""
         down, up = torch.minimum(below, eps[:, None]), torch.minimum(above, eps[:, None])
-        harm = torch.minimum(down * (curvature * down - gradients), up * (curvature * up + gradients))
-        return leads + harm.sum(dim=1) > 0
+        return leads + worst_change(gradients, down, up, float(self.curvatures[0])) > 0
 
     def safe_box(self, leads: Tensor, gradients: Tensor, below: Tensor, above: Tensor, *, at_most: Tensor) -> Tensor:
         """Return the largest eps (batch,), up to `at_most`, that `_holds_in_box` proves."""

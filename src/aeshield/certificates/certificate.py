@@ -1,144 +1,206 @@
-"""`certify`: for each image, the nearest of the boundaries between its class and every other."""
+"""`certify`: prove what can be proved of a model, by the best method that it allows."""
 
-import copy
 import math
-from dataclasses import dataclass
-from itertools import combinations
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from aeshield.certificates.boundary import Boundary
-from aeshield.certificates.front import Chain, LinearFront, chain_of
-from aeshield.core.budget import UNIT_RANGE, Bounds, limits, widened
-from aeshield.core.torch_modes import full_precision
-from aeshield.core.verdict import Verdict, judge
-from aeshield.intake.adapter import Adapter
-from aeshield.intake.data import Array
+from aeshield.attacks import APGD
+from aeshield.attacks.objective import GOAL_MET, Reading
+from aeshield.certificates.boundary import nearest_boundaries
+from aeshield.certificates.circuits import Forms
+from aeshield.certificates.intervals import check_network, holds_by_intervals, holds_by_lines
+from aeshield.certificates.reading import Parts, read_model
+from aeshield.certificates.steps import Box, Learning
+from aeshield.core.budget import OVERSHOOT, UNIT_RANGE, Bounds, Budget, limits, widened
+from aeshield.core.progress import bar
+from aeshield.core.verdict import as_verdict, judge
+from aeshield.defenses.smoothed import Smoothed
+from aeshield.intake.data import Array, as_sizes
 from aeshield.intake.job import Job, admit
 
-_BATCH_SIZE = 256
-_MOST_PIXELS = 4096
-_MOST_NUMBERS = 2**29  # of the forms, or of the states that they are made from: 4 GiB
-# Both are shares of the logits' range. A witness's wrong logit wins by what float32 can still tell from a tie.
-_CLEARANCE, _ROUNDING = 5e-6, 1e-4
+Method = Literal["semidefinite", "linear", "smoothing"]
+
+_SCREENING = APGD(steps=10, random_start=False)
+_LINES_AT_ONCE = 16
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Certificate:
-    """No change shorter than its radius alters an image's class. A misclassified image has radius 0."""
+    """What `certify` found. A field that the `method` cannot give is None. A misclassified image has radius 0.
 
-    l2: Tensor  # (batch,), exact over all real images, hence a lower bound inside the bounds
-    linf: Tensor  # (batch,), a lower bound inside the bounds
-    witness: Tensor  # (batch, …), the nearest misclassified image, which may leave them
+    Attributes:
+        method: `semidefinite` for a circuit, `linear` for a network, `smoothing` for a `Smoothed` model.
+        correct: (batch,), whether each image is answered correctly and accepted with no attack.
+        eps: the budgets that were asked for.
+        proved: (len(eps), batch), true where every input within eps in L∞, and inside the bounds, is so too.
+        l2: (batch,), the distance to the nearest input of another class. It is exact over all real inputs, and
+            so a lower bound inside the bounds.
+        witness: (batch, …), that input, which may leave the bounds.
+        linf: (batch,), a quick lower bound on that distance in L∞, inside the bounds. `proved` is far tighter.
+        smoothed_l2: (batch,), the L2 radius in which a smoothed model's likeliest answer stays right.
+        confidence: the chance that one of those radii is true.
+    """
+
+    method: Method
+    correct: Tensor
+    eps: tuple[float, ...] = ()
+    proved: Tensor | None = None
+    l2: Tensor | None = None
+    witness: Tensor | None = None
+    linf: Tensor | None = None
+    smoothed_l2: Tensor | None = None
+    confidence: float | None = None
+
+    @property
+    def radii(self) -> dict[str, Tensor]:
+        """The radii that there are, by their norm."""
+        found = {"l2": self.smoothed_l2 if self.l2 is None else self.l2, "linf": self.linf}
+        return {norm: radii for norm, radii in found.items() if radii is not None}
+
+    def __repr__(self) -> str:
+        counts = () if self.proved is None else zip(self.eps, self.proved.sum(1).tolist(), strict=True)
+        proved = ", ".join(f"{eps:g}: {count}" for eps, count in counts)
+        head = f"method={self.method!r}, total={len(self.correct)}, correct={int(self.correct.sum())}"
+        return f"Certificate({head}{f', proved={{{proved}}}' if proved else ''})"
 
 
 @torch.no_grad()
-def certify(model: Any, images: Array, labels: Array | None = None, *, bounds: Bounds = UNIT_RANGE) -> Certificate:
-    """Certify images (batch, …) for a VQC, alone or behind a linear front end. The arguments are `evaluate`'s."""
-    chain, job = chain_of(model), admit(model, images, labels, bounds)
-    images, labels = widened(job.images), job.labels.cpu()
-    _check_size(images.shape[1:].numel(), "pixels")
-    pixels = images.flatten(1).to("cpu", torch.float64)
+def certify(
+    model: Any,
+    images: Array,
+    labels: Array | None = None,
+    eps: float | Iterable[float] | None = None,
+    *,
+    bounds: Bounds = UNIT_RANGE,
+    radii: bool = True,
+) -> Certificate:
+    """Prove which images (batch, …) no attack can get misclassified or rejected. The arguments are `evaluate`'s.
+
+    A model that cannot be proved raises a ValueError, which names the part that is in the way.
+
+    Args:
+        eps: the budgets in L∞ to prove. Without any, the result has radii alone.
+        radii: whether to find `l2`, `witness` and `linf` too, which only a circuit behind a linear front end has.
+    """
+    job = admit(model, images, labels, bounds)
+    sizes = [] if eps is None else [Budget(size).eps for size in as_sizes(eps, job.images)]
+    if type(model) is Smoothed:
+        with job.running("certify"):
+            likely = model.radii(job.images, job.labels)
+        return Certificate("smoothing", likely > 0, tuple(sizes), smoothed_l2=likely, confidence=model.confidence)
     with job.running("certify"):
-        front = chain.front(job.model.manner.shape if type(job.model) is Adapter else images.shape[1:])
-        forms = _forms(chain, pixels.shape[1] if front is None else len(front.offset), job.n_classes)
-        if len(forms) == 1:
-            forms = torch.cat([_is_probability(job) * (torch.eye(forms.shape[1]) - forms), forms])
-        # The logits' range, as far as rounding goes. From here on, the forms are in that unit.
-        span = max(float(torch.linalg.vector_norm(forms, dim=2).max()), abs(getattr(chain.circuit, "logit_scale", 1)))
-        _check_forms(forms.div_(span), front, pixels, _answers(job, images) / span, "images")
-        labels = torch.where(judge(job.model, images).predictions.cpu() == labels, labels, -1)
-        low, high = limits(job.data.bounds or bounds, images.to("cpu", torch.float64))
-        box = [torch.as_tensor(side, dtype=torch.float64).flatten() for side in (low, high)]
-        l2, linf, witness = (found.to(images) for found in nearest_boundaries(forms, front, pixels, labels, *box))
-        witness = witness.view(images.shape)
-        _check_forms(
-            forms, front, witness.flatten(1).to(pixels), _answers(job, witness) / span, "witnesses", near=pixels
+        proof = _Proof(job, job.data.bounds or bounds)
+        found = Certificate("linear" if proof.forms is None else "semidefinite", proof.correct.to(job.images.device))
+        if eps is None or (radii and not proof.why_no_radii):
+            found = replace(found, **proof.radii())
+        if eps is None:
+            return found
+        rising = sorted(set(sizes))
+        with bar("certify", total=len(rising)) as progress:
+            proved = proof.proved(rising, progress.update)[[rising.index(size) for size in sizes]]
+    return replace(found, eps=tuple(sizes), proved=proved.to(job.images.device))
+
+
+def three_counts(clean: Tensor, attacked: Tensor, proved: Tensor, *, eps: float) -> dict[str, int]:
+    """Count the images (batch,) that are right with no attack, under one, and provably."""
+    if (both := (proved & ~attacked).nonzero()[:, 0]).numel():
+        raise RuntimeError(
+            f"At eps {eps:g}, the images {both[:5].tolist()} are both proved and broken, so neither figure can be "
+            "trusted. Either the model changed between its calls, or aeshield has a fault: please report it."
         )
-    return Certificate(l2=l2, linf=linf, witness=witness)
+    return dict(total=len(clean), clean=int(clean.sum()), attacked=int(attacked.sum()), proved=int(proved.sum()))
 
 
-def nearest_boundaries(
-    forms: Tensor, front: LinearFront | None, pixels: Tensor, labels: Tensor, low: Tensor, high: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return a certificate's fields for float64 pixels (batch, pixels). A misclassified image has the label −1."""
-    inputs = pixels if front is None else front(pixels)
-    depth = _CLEARANCE * inputs.square().sum(dim=1)
-    l2 = torch.where(labels >= 0, math.inf, 0.0).double()
-    linf, witness = l2.clamp_max((high - low).max()), pixels.clone()
-    for first, second in combinations(range(len(forms)), 2):
-        if not ((labels == first) | (labels == second)).any():
-            continue
-        between = Boundary.of(forms[first] - forms[second], front)
-        for boundary, label in ((between, first), (between.reversed(), second)):
-            for rows in (labels == label).nonzero()[:, 0].split(_BATCH_SIZE):
-                leads, gradients, slopes = boundary.expand(inputs[rows])
-                distances, moves = boundary.nearest(leads, slopes)
-                nearer = distances < l2[rows]
-                won = rows[nearer]
-                l2[won] = distances[nearer]
-                witness[won] = pixels[won] + boundary.step_across(slopes[nearer], moves[nearer], depth=depth[won])
-                # Both bounds are sound, so the better one counts. With no bounds, L∞ reaches no farther than L2.
-                at_most = torch.where(linf[rows].isfinite(), linf[rows], distances)
-                room = (pixels[rows] - low).clamp_min(0), (high - pixels[rows]).clamp_min(0)
-                in_box = boundary.safe_box(leads, gradients, *room, at_most=at_most)
-                linf[rows] = torch.maximum(in_box, distances / math.sqrt(pixels.shape[1])).minimum(linf[rows])
-    return l2, linf, witness
+class _Proof:
+    """A model that has been read, and checked against its real answers. The arithmetic is float64, on the processor."""
 
+    def __init__(self, job: Job, bounds: Bounds) -> None:
+        self._job, self._bounds, self._labels = job, bounds, job.labels.cpu()
+        self._images = widened(job.images)
+        self._parts: Parts = read_model(job.model, job.images)
+        self._exact = self._images.to("cpu", torch.float64)
+        self._low, self._high = (torch.as_tensor(side, dtype=torch.float64) for side in limits(bounds, self._exact))
+        self.forms = None if self._parts.circuit is None else Forms(self._parts, job.n_classes)
+        if job.is_random or any(isinstance(node.step, Learning) for node in self._parts.network.nodes):
+            raise ValueError(
+                "A proof needs an answer that depends on the image alone. This model's is random, or it has a "
+                "BatchNorm that takes the batch's statistics. Use evaluate."
+            )
+        if self.forms:
+            self.forms.check_(self._exact, self._scores(self._images), "images")
+        else:
+            check_network(self._parts.network, self._exact, self._scores(self._images))
+        verdict = judge(job.model, self._images)
+        self.correct = ((verdict.predictions == job.labels) & verdict.accepted).cpu()
 
-def _forms(chain: Chain, width: int, n_classes: int) -> Tensor:
-    """Return the circuit's forms (outputs, width, width), worked out on the processor."""
-    circuit = copy.deepcopy(chain.circuit).cpu()
-    _check_size(width, "values in the circuit's input")
-    if (count := width * max(n_classes * width, 2 * 2**circuit.n_qubits)) > _MOST_NUMBERS:
-        raise ValueError(
-            f"Certifying {width} values on {circuit.n_qubits} qubits, for {n_classes} classes, would need "
-            f"{count / 2**27:.0f} GiB, and the limit is {_MOST_NUMBERS / 2**27:.0f}. Use fewer of one of them."
-        )
-    with full_precision(torch.empty(0)):
-        forms = circuit.quadratic_forms(width)
-    if not forms.isfinite().all():
-        raise ValueError("The VQC's weights are not all finite, so it has no classes to certify.")
-    return forms
+    @property
+    def why_no_radii(self) -> str:
+        if self.forms is None:
+            return "this model has no circuit"
+        if self._parts.rejects:
+            return "this model has a reject rule"
+        return "this model's is not linear" if self._parts.network.affine_from else ""
 
+    def radii(self) -> dict[str, Any]:
+        if self.why_no_radii or not self.forms:
+            raise ValueError(
+                f"Exact radii are for a circuit alone or behind a linear front end, and {self.why_no_radii}. "
+                "Give eps=[…] to certify it at those budgets."
+            )
+        labels, box = self._labels.where(self.correct, -1), (self._low.flatten(), self._high.flatten())
+        found = nearest_boundaries(self.forms.matrices, self.forms.front(), self._exact.flatten(1), labels, *box)
+        l2, linf, witness = (each.to(self._images) for each in found)
+        witness = witness.view(self._images.shape)
+        self.forms.check_(witness, self._scores(witness), "witnesses", near=self._exact)
+        return dict(l2=l2, linf=linf, witness=witness)
 
-def _answers(job: Job, images: Tensor) -> Tensor:
-    """Return the model's scores on its own scale, which an adapter may change."""
-    model: Any = job.model
+    def proved(self, sizes: list[float], report: Callable[[float], object]) -> Tensor:
+        """Go through growing budgets. An image that fails at one is not tried at the next."""
+        network, margin, labels = self._parts.network, self._parts.margin, self._labels
+        found = self.correct.repeat(len(sizes), 1)
+        for index, size in enumerate(sizes):
+            rows = found[index].nonzero()[:, 0]
+            if not self.forms:
+                rows = rows[~holds_by_intervals(network, self._box(size).rows(rows), labels[rows], margin)]
+            found[index:, rows] &= (unbroken := self._survive(rows, size))
+            if not self.forms:
+                boxes, rows = self._box(size), rows[unbroken]
+                for batch in rows.split(_LINES_AT_ONCE) if len(rows) else ():
+                    found[index:, batch] &= holds_by_lines(network, boxes.rows(batch), labels[batch], margin)
+                    report(len(batch) / len(rows))
+                report(not len(rows))
+        if self.forms and found.any():
+            return self.forms.hold(list(map(self._box, sizes)), labels, found, lambda part: report(part * len(sizes)))
+        return found
 
-    def ask(batch: Tensor) -> Tensor | Verdict:
-        if type(model) is not Adapter:
-            return model(batch)
-        scores = model.manner.ask(model.model, batch).logits
-        return torch.cat([_is_probability(job) * (1 - scores), scores], dim=1) if scores.shape[1] == 1 else scores
+    def _box(self, size: float) -> Box:
+        """An attack's examples may lie a hair outside their budget, by rounding."""
+        reach = size * (1 + OVERSHOOT)
+        low, high = (self._exact - reach).clamp_min(self._low), (self._exact + reach).clamp_max(self._high)
+        # Images, and bounds in float32, may lie a hair outside the bounds too.
+        low, high = (torch.minimum(low, low.float().double()), torch.maximum(high, high.float().double()))
+        return Box.between(low.minimum(self._exact), high.maximum(self._exact))
 
-    return judge(ask, images).logits.to("cpu", torch.float64)
+    def _survive(self, rows: Tensor, size: float) -> Tensor:
+        """A short attack finds most of the images that no bound could prove, for a small part of its time."""
+        model, labels = self._job.model, self._job.labels[rows]
 
+        def objective(points: Tensor, some: Tensor) -> Reading:
+            logits, classes = as_verdict(model(points)).logits, labels[some, None]
+            lead = logits.scatter(1, classes, -math.inf).amax(1) - logits.gather(1, classes)[:, 0]
+            is_broken = lead.detach() > -self._parts.margin
+            return Reading(lead.detach().double() + (GOAL_MET + self._parts.margin) * is_broken, lead, is_broken)
 
-def _is_probability(job: Job) -> bool:
-    """A single score is class 1's. Class 0 then has the rest of 1 if it is a probability, and else 0."""
-    return type(job.model) is Adapter and job.model.manner.scale == "probabilities"
+        if not (size and len(rows)):
+            return torch.ones(len(rows), dtype=torch.bool)
+        verdict = judge(model, _SCREENING(objective, self._images[rows], Budget(size, bounds=self._bounds)))
+        return ((verdict.predictions == labels) & verdict.accepted).cpu()
 
-
-def _check_forms(
-    forms: Tensor, front: LinearFront | None, pixels: Tensor, answers: Tensor, what: str, *, near: Tensor | None = None
-) -> None:
-    """Refuse forms that do not give the model's real answers. Close to the origin, those are rounding alone."""
-    inputs, references = (each if front is None else front(each) for each in (pixels, pixels if near is None else near))
-    squares = inputs.square().sum(dim=1, keepdim=True)
-    expected = torch.stack([((inputs @ form) * inputs).sum(dim=1) for form in forms], dim=1)
-    errors = (expected - answers * squares).abs().where(squares > 0, 0)
-    scale = torch.maximum(squares, references.square().sum(dim=1, keepdim=True))
-    if not (errors <= _ROUNDING * scale).all():
-        raise ValueError(
-            f"On the {what}, the model's answers are {(errors / scale).nan_to_num().max():.2g} of their range off its "
-            "quadratic forms, so a certificate would be for another function. Certify it in float32 or float64, "
-            "outside autocast, and after torch.set_float32_matmul_precision('highest'); or use evaluate."
-        )
-
-
-def _check_size(count: int, what: str) -> None:
-    if count > _MOST_PIXELS:
-        raise ValueError(f"certify takes at most {_MOST_PIXELS} {what}, got {count}: its time grows with their cube.")
+    def _scores(self, images: Tensor) -> Tensor:
+        """Return the model's logits on the scale of its own scores, which an adapter may change."""
+        logits = judge(self._job.model, images).logits.to("cpu", torch.float64)
+        return logits.exp() if self._parts.gives_probabilities else logits

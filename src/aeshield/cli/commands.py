@@ -35,6 +35,17 @@ Eps = Annotated[
     list[str] | None,
     Option(metavar="LIST", help="Budgets, such as 0.05,0.1 or 8/255. 0 is always added.", show_default="0.1"),
 ]
+AttackName = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="strong (the whole suite), fgsm, pgd, momentum_pgd, apgd, annealing, square, rays, hop_skip_jump, "
+        "carlini_wagner, random_noise, or your own module:name.",
+    ),
+]
+AttackOptions = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="An option of the attack, such as steps=40.")
+]
 NImages = Annotated[int, Option("--n-images", "-n", min=1, metavar="N", help="Use at most so many test images.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Also write the results to this .json or .csv file.")]
@@ -122,17 +133,8 @@ def evaluate(
     model: Model,
     data: Data,
     eps: Eps = None,
-    attack: Annotated[
-        str,
-        Option(
-            metavar="NAME",
-            help="strong (the whole suite), fgsm, pgd, momentum_pgd, apgd, annealing, square, rays, hop_skip_jump, "
-            "carlini_wagner, random_noise, or your own module:name.",
-        ),
-    ] = "strong",
-    attack_option: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="An option of the attack, such as steps=40.")
-    ] = None,
+    attack: AttackName = "strong",
+    attack_option: AttackOptions = None,
     norm: Annotated[Norm, Option(help="The norm of the budgets.")] = Norm.linf,
     source: Annotated[
         str | None, Option(metavar="MODEL", help="Attack this other model, and score MODEL on its examples.")
@@ -193,6 +195,8 @@ def certify(
     model: Model,
     data: Data,
     eps: Eps = None,
+    attack: AttackName = "strong",
+    attack_option: AttackOptions = None,
     n_images: NImages = 1000,
     as_json: Json = False,
     out: Out = None,
@@ -207,14 +211,14 @@ def certify(
     bounds: Bounds = None,
     encoding: Encoding = None,
 ) -> None:
-    """Prove how many of a VQC's answers no attack can change."""
-    sizes = budgets(eps or ["0.1"])
+    """Prove how many answers no attack can change, beside how many an attack leaves."""
+    threat = AttackChoice(attack, attack_option or (), budgets(eps or ["0.1"]), Norm.linf.value, None, None, 0)
     check_output(out, data)
     from aeshield.cli.certify import run
 
     chosen = ModelChoice(model, own or (), model_options or (), weights, shape, classes)
     sample = DataChoice(data, n_images, test_fraction, split_seed, label, bounds, encoding)
-    run(chosen, sample, sizes, as_json=as_json, out=out)
+    run(chosen, sample, threat, as_json=as_json, out=out)
 
 
 @app.command()

@@ -17,7 +17,7 @@ Bounds = tuple[Any, Any]  # (low, high): numbers, or arrays with one entry a cha
 UNIT_RANGE = (0.0, 1.0)
 
 _NEWTON_STEPS = 4
-_OVERSHOOT = 1e-4  # the share by which rounding may lengthen a move: float32 pixels stay below it from eps = 0.001
+OVERSHOOT = 1e-4  # the share by which rounding may lengthen a move: float32 pixels stay below it from eps = 0.001
 _MOST_CHANNELS = 4  # where they come last
 
 
@@ -114,7 +114,7 @@ def moved(around: Tensor, offset: Tensor | float) -> Tensor:
     """Add an offset, and round towards `around` wherever the nearest float would lie farther than that."""
     wide = widened(around)
     nearest = (wide + offset).to(around.dtype)
-    is_too_far = (nearest - wide).abs_() > (1 + _OVERSHOOT) * torch.as_tensor(offset, dtype=wide.dtype).abs()
+    is_too_far = (nearest - wide).abs_() > (1 + OVERSHOOT) * torch.as_tensor(offset, dtype=wide.dtype).abs()
     return torch.where(is_too_far, nearest.nextafter(around), nearest)
 
 

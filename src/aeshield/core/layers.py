@@ -18,6 +18,7 @@ _LEAST_WORK, _LEAST_WORK_WITH_GRADIENTS = 600_000, 2_200_000
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Multiply (rows, inner) by (inner, columns), with gradients. It is fastest when `left` is contiguous."""
     is_plain = left.is_cpu and left.dtype == right.dtype == torch.float32 and not is_transformed()
+    is_plain = is_plain and not torch.overrides.has_torch_function((left,))  # a proof records plain products
     is_tracked = torch.is_grad_enabled() and (left.requires_grad or right.requires_grad)
     least_work = _LEAST_WORK_WITH_GRADIENTS if is_tracked else _LEAST_WORK
     if not (_HAS_ONEDNN and is_plain and left.numel() * right.shape[1] >= least_work):

@@ -81,6 +81,10 @@ class Model(nn.Module):
     def prepare(self, inputs: Tensor) -> None:
         """Fit whatever has a closed form, before the first gradient step. Most models have nothing."""
 
+    def seen_by(self, part: nn.Module, inputs: Tensor) -> Tensor:
+        """Return what a part's penalty is taken on, when the model gets these inputs."""
+        return inputs
+
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """Return what training minimises on a batch."""
         return plain_loss(self, inputs, targets)
@@ -131,5 +135,5 @@ def model_class(kind: str) -> type[Model]:
 def build(kind: str, options: Mapping[str, Any], *, image_shape: Shape, n_classes: int) -> Model:
     """Make an untrained model for data of this shape and this many classes."""
     cls = model_class(kind)
-    classes = {"n_classes": n_classes} if "n_classes" in inspect.signature(cls).parameters else {}
-    return cls(image_shape=image_shape, **classes, **options)
+    offered, taken = dict(image_shape=image_shape, n_classes=n_classes), inspect.signature(cls).parameters
+    return cls(**{name: value for name, value in offered.items() if name in taken}, **options)

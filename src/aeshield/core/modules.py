@@ -11,7 +11,7 @@ _KNOWN_PACKAGES = ("aeshield.", "torch.nn.modules.")
 
 def alteration(module: Any) -> str | None:
     """Say how one module, leaving its parts aside, may differ from a class of ours or of torch's; None if it cannot."""
-    if not (isinstance(module, nn.Module) and _is_known(type(module))):
+    if not (isinstance(module, nn.Module) and is_known(type(module))):
         return "is neither a class of aeshield's nor a plain torch layer"
     if any(getattr(module, hooks) or getattr(torch_module, f"_global{hooks}") for hooks in _HOOKS):
         return "has a hook"
@@ -19,7 +19,7 @@ def alteration(module: Any) -> str | None:
     if not getattr(type(module).forward, "__globals__", {}).get("__name__", "").startswith(_KNOWN_PACKAGES):
         return "has a replaced `forward`"
     for name, value in vars(module).items():
-        if callable(value) and (isinstance(value, nn.Module) or not _is_known(type(value))):
+        if callable(value) and (isinstance(value, nn.Module) or not is_known(type(value))):
             return f"has a replaced `{name}`" if hasattr(type(module), name) else f"calls `{name}`, a function of yours"
     for name, weight in (module._parameters | module._buffers).items():
         if weight is not None and (type(weight) not in (Tensor, nn.Parameter) or weight._backward_hooks):
@@ -32,5 +32,6 @@ def is_unaltered(model: Any) -> bool:
     return alteration(model) is None and not any(map(alteration, model.modules()))
 
 
-def _is_known(cls: type) -> bool:
+def is_known(cls: type) -> bool:
+    """Tell whether a class is one of ours, or a plain layer of torch's."""
     return cls.__module__.startswith(_KNOWN_PACKAGES)

@@ -40,10 +40,18 @@ def eager(function: _Function) -> _Function:
 
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     """Turn off autocast and rounded matrix products on this tensor's device. Seldom is either on."""
-    device = like.device.type
-    casts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    rounds = device in _MATMUL and _MATMUL[device].fp32_precision in _ROUNDED
+    casts, rounds = _roundings(device := like.device.type)
     return _turned_off(device, casts=casts, rounds=rounds) if casts or rounds else nullcontext()
+
+
+def is_rounded(like: Tensor) -> bool:
+    """Tell whether a product or a convolution on this tensor's device may have less precision than float32."""
+    return any(_roundings(like.device.type)) or (like.is_cuda and torch.backends.cudnn.allow_tf32)
+
+
+def _roundings(device: str) -> tuple[bool, bool]:
+    casts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return casts, device in _MATMUL and _MATMUL[device].fp32_precision in _ROUNDED
 
 
 def _transform() -> str | None:

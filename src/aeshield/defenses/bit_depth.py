@@ -19,4 +19,4 @@ class BitDepth(Model, kind="bit_depth"):
     def forward(self, images: Tensor) -> Tensor:
         """Round images (batch, ...). The gradient is the identity's, as an informed attacker would take it."""
         rounded = (self.shaped(images).detach().clamp(0, 1) * self.top_level).round() / self.top_level
-        return rounded.view_as(images) + (images - images.detach())
+        return rounded.view_as(images) + (images - images.detach() if images.requires_grad else 0)

@@ -5,24 +5,28 @@ from typing import Any
 
 import torch
 from pydantic import PositiveInt, validate_call
-from torch import Tensor
+from torch import Tensor, nn
 
 from aeshield.core.model import Model, Shape, build
 from aeshield.defenses.defense import Encoder
 
 
 class Hidden(Model, kind="hidden"):
-    """Give the code of an `encoder` to a `head`. Each is a recipe, such as `{"kind": "mlp", "hidden": [100]}`."""
+    """Give the code of an `encoder` to a `head`. Each is a recipe, such as `{"kind": "mlp", "hidden": [100]}`.
+
+    An encoder that learns nothing, such as `thresholds`, hands on images, and the head may be a `hidden` in turn.
+    """
 
     @validate_call
     def __init__(
         self, *, image_shape: Shape, n_classes: PositiveInt, encoder: Mapping[str, Any], head: Mapping[str, Any]
     ) -> None:
         super().__init__(image_shape=image_shape, n_classes=n_classes, encoder=dict(encoder), head=dict(head))
-        self.front = Encoder(autoencoder=_build_part("encoder", encoder, image_shape, n_classes))
+        front = _build_part("encoder", encoder, image_shape, n_classes)
+        self.front = Encoder(autoencoder=front) if front.state_dict() else front
         with torch.no_grad():
-            width = self.front(torch.ones(1, *image_shape)).shape[-1]
-        self.classifier = _build_part("head", head, (1, 1, width), n_classes)
+            code_shape: Any = tuple(self.front(torch.ones(1, *image_shape)).shape[1:])
+        self.classifier = _build_part("head", head, code_shape, n_classes)
         if not self.classifier.classifies:
             raise ValueError(f"A head of kind {self.classifier.kind!r} is no classifier.")
 
@@ -31,7 +35,13 @@ class Hidden(Model, kind="hidden"):
         return self.front.n_parameters + self.classifier.n_parameters
 
     def prepare(self, inputs: Tensor) -> None:
-        self.front.autoencoder.prepare(inputs)
+        if isinstance(self.front, Encoder):
+            self.front.autoencoder.prepare(inputs)
+        if isinstance(self.classifier, Hidden):
+            self.classifier.prepare(self.front(inputs).detach())
+
+    def seen_by(self, part: nn.Module, inputs: Tensor) -> Tensor:
+        return self.classifier.seen_by(part, self.front(inputs)) if part in self.classifier.modules() else inputs
 
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, channels, height, width) to logits (batch, classes)."""

@@ -51,8 +51,13 @@ class Own(Model, kind="own"):
     def n_parameters(self) -> int:
         return sum(weight.numel() for weight in self.parameters())
 
+    @property
+    def called(self) -> Any:
+        """What the target built, inside an adapter if it needs one."""
+        return self._called[0]
+
     def forward(self, images: Tensor) -> Any:
-        return self._called[0](self.shaped(images))
+        return self.called(self.shaped(images))
 
 
 def _refuse_unsaved_randomness(built: Any, make: Callable[[], Any]) -> None:

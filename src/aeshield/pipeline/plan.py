@@ -85,7 +85,7 @@ class Plan:
             return "rejecting:reject", dict(options=entry.model_extra), dict(model=inner)
         if entry.kind == "retrain":
             return self._retraining(classifier, entry, name, inner)
-        if entry.target and self._wraps(entry.target):
+        if entry.kind == "smoothed" or (entry.target and self._wraps(entry.target)):
             if entry.examples:
                 raise ValueError(f"defenses.{defense}.examples must go: they are for purifiers and for kind retrain.")
             return "training:wrapped", dict(name=name, recipe=entry.recipe("train")), dict(model=inner)
@@ -129,6 +129,8 @@ class Plan:
             note("transfer", attack, row, first=attack == study.transfer.attacks[0])
         for attack in study.informed:
             note("informed", attack, self._informed(classifier, defense, attack), first=attack == study.informed[0])
+            if study.prove and self._params.attacks[attack].norm == "linf":
+                self._prove(classifier, defense, attack)
 
     def _blind(self, classifier: str, defense: str, source: str, attack: str) -> dict[str, Any]:
         """Score a system on the examples for a bare classifier: its own, or another."""
@@ -180,6 +182,11 @@ class Plan:
         )
         return row
 
+    def _prove(self, classifier: str, defense: str, attack: str) -> None:
+        attacked = self.pieces[f"informed/{classifier}/{defense}-{attack}"]
+        name, inputs = f"{attacked.name}-proofs", attacked.inputs | dict(attacked=attacked.path)
+        self._add(attacked.stage, name, "certifying:prove", attacked.key, attacked.settings, **inputs)
+
     # ---- What else is measured
 
     def _measure(self, name: str, study: Study, classifier: str, defense: str) -> None:
@@ -221,11 +228,9 @@ class Plan:
         if study.certify:
             for attack in study.certify:
                 self._informed(classifier, "none", attack)
-            settings = dict(
-                classifier=classifier, attacks=[self._sampling(classifier, "none", a) for a in study.certify]
-            )
-            bare = self._system(classifier, "none")
-            self._add(f"informed/{classifier}", "certified", "certifying:prove", f"{key}.certify", settings, model=bare)
+            is_smoothed = defense != "none" and self._params.defenses[defense].kind == "smoothed"
+            for each in ("none", defense)[: 1 + is_smoothed]:
+                self._count_radii(classifier, each, study.certify, f"{key}.certify")
         if study.noise:
             sweep = study.noise.model_dump(exclude={"attack"})
             settings = dict(row=system, attack=self._sampling(classifier, defense, study.noise.attack), **sweep)
@@ -239,6 +244,13 @@ class Plan:
                 f"defend/{classifier}", "the-game", "game:play", f"{key}.game", settings, target=target, model=model
             )
             self._parts["game"].add(path)
+
+    def _count_radii(self, classifier: str, defense: str, attacks: list[str], key: str) -> None:
+        row, model = dict(classifier=classifier, defense=self._shown(defense)), self._system(classifier, defense)
+        settings = dict(row=row, attacks=[self._sampling(classifier, defense, attack) for attack in attacks])
+        self._add(
+            f"informed/{classifier}", f"{defense}--certified", "certifying:count_radii", key, settings, model=model
+        )
 
     # ---- Bookkeeping
 

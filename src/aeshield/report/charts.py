@@ -61,6 +61,11 @@ def _of_study(study: str, rates: pd.DataFrame) -> dict[str, Chart]:
             f"{study}: when the attacker knows the defense (95% intervals)",
             right,
         ),
+        "proofs": Chart(
+            _proofs(informed[informed.proved.notna()]),
+            f"{study}: the true accuracy under the best attack lies in the shaded band",
+            right,
+        ),
         "accuracy": Chart(_spread(blind[~blind.shows_retained], "accuracy"), f"{study}: {BLIND}", right),
         "retained": Chart(
             _spread(blind[blind.shows_retained], "retained"), f"{study}: {BLIND}", "retained accuracy (%)"
@@ -71,6 +76,23 @@ def _of_study(study: str, rates: pd.DataFrame) -> dict[str, Chart]:
             "score (%)",
         ),
     }
+
+
+def _proofs(rates: pd.DataFrame) -> pd.DataFrame:
+    """Give each system a row, with its clean, attacked and proved accuracy, and a band between the last two."""
+    several = rates.groupby(["row", "line"]).attack.transform("nunique") > 1
+    rates = rates.assign(
+        row=system_names(rates) + (" · " + rates.attack.astype(str)).where(several, ""), column=rates.dataset
+    )
+    means = rates.groupby(["row", "column", "x"], sort=False)[["accuracy", "proved"]].mean().reset_index()
+    clean = means.groupby(["row", "column"]).accuracy.transform("first")
+    lines = {
+        "clean": (clean, clean),
+        "attacked": (means.accuracy, means.proved),
+        "proved": (means.proved, means.proved),
+    }
+    points = [means.assign(line=line, y=y, low=low, high=y) for line, (y, low) in lines.items()]
+    return pd.concat(points)[[*_POINT, "y", "low", "high"]]
 
 
 def _noise(table: pd.DataFrame) -> Chart:
@@ -90,15 +112,17 @@ def _noise(table: pd.DataFrame) -> Chart:
 
 
 def _certified(results: pd.DataFrame, certified: pd.DataFrame) -> Chart:
-    rates = percentages(results).assign(row=_panel(results), x=results.eps)
+    rates = percentages(results).assign(row=_system_panel(results), x=results.eps)
+    chance = certified.confidence.map(", with confidence {:g}".format, na_action="ignore").fillna("").astype(str)
+    accuracy = 100 * certified.certified / certified.total
     certified = certified.assign(
-        row=_panel(certified), line="certified", x=certified.eps, accuracy=100 * certified.certified / certified.total
+        row=_system_panel(certified), line="certified" + chance, x=certified.eps, accuracy=accuracy
     )
-    attacked = rates[(rates.threat == "adaptive") & (rates.defense == "none")]
+    attacked = rates[rates.threat == "adaptive"]
     attacked = attacked.merge(certified[["row", "norm"]].drop_duplicates())
     both = pd.concat([attacked.assign(line="left by " + attacked.attack), certified])
     both["column"] = both.norm.map({"l2": "L2", "linf": "L∞"})
-    return Chart(_intervals(both, "accuracy"), "What is proven, under what attacks leave", "correct (%)")
+    return Chart(_intervals(both, "accuracy"), "Images whose radius exceeds ε, under what attacks leave", "correct (%)")
 
 
 def _confidence(table: pd.DataFrame) -> Chart:

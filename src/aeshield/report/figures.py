@@ -18,6 +18,7 @@ _ATTACKERS = {
     "informed": ("attacker knows the defense", "#d62728"),
 }
 _OUTCOME_COLOURS = ["#2a9d8f", "#a8dadc", "#d62728", "#f4c27a"]
+_PROVED = "#2ca02c"
 _DASHES = ["-", "--", ":", "-."]
 
 names_as_text = rc_context({"text.parse_math": False})  # or a name with two dollar signs would be a formula
@@ -80,10 +81,14 @@ def draw_headline(headline: pd.DataFrame) -> Figure:
             places = names[rows.index].map(systems.index)
             panel.errorbar(rows.accuracy, places, xerr=errors, fmt="o", color=colour, capsize=2, label=label)
             panel.hlines(places, rows.accuracy - rows.sd, rows.accuracy + rows.sd, colour, linewidth=11, alpha=0.25)
+        if len(rows := table[table.proved.notna()]):
+            places = names[rows.index].map(systems.index)
+            panel.barh(places, rows.accuracy - rows.proved, 0.5, rows.proved, color=_PROVED, alpha=0.2)
+            panel.plot(rows.proved, places, "|", color=_PROVED, markersize=13, markeredgewidth=2, label="proved")
         panel.set(title=dataset, xlabel="correct and accepted (%)", xlim=(-3, 103), ylim=(len(systems) - 0.5, -0.5))
         panel.set_yticks(range(len(systems)), systems)
         panel.grid(alpha=0.25)
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 

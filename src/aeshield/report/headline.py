@@ -25,6 +25,11 @@ def study_tables(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
     attack = cells.attacker + ": " + cells.attack + ", ε = " + cells.eps.map("{:g}".format) + norms
     figure = cells.accuracy.map("{:.1f}".format) + cells.sd.map(" ± {:.1f}".format).where(cells.sd.notna(), "")
     cells = cells.assign(column=attack.where(cells.attacker != "none", "clean"), figure=figure)
+    proved = cells[cells.proved.notna()]
+    proved = proved.assign(
+        column="proved, ε = " + proved.eps.map("{:g}".format).astype(str), figure=proved.proved.map("{:.1f}".format)
+    )
+    cells = pd.concat([cells, proved]) if len(proved) else cells
     return {
         str(study): rows.pivot_table("figure", SYSTEM, "column", aggfunc="first", sort=False)
         .reindex(pd.MultiIndex.from_frame(rows[SYSTEM].drop_duplicates()))
@@ -38,7 +43,7 @@ def headline(rates: pd.DataFrame) -> pd.DataFrame:
     """Return one row a system and attacker (none, blind or informed). Where studies share one, the first counts."""
     cells = study_cells(rates[rates.headline & (rates.attacker != "transfer")]).drop_duplicates([*SYSTEM, "attacker"])
     order = cells.groupby("dataset", sort=False).ngroup().argsort(kind="stable")
-    columns = ["attacker", "attack", "eps", "total", "accuracy", "sd", "low", "high", "fooled", "rejected"]
+    columns = ["attacker", "attack", "eps", "total", "accuracy", "sd", "low", "high", "fooled", "rejected", "proved"]
     return cells.iloc[order][[*SYSTEM, *columns]]
 
 
@@ -56,7 +61,7 @@ def summary(rates: pd.DataFrame) -> dict[str, Any]:
     for row in headline(shown).itertuples():
         rejects = (row.classifier, row.defense) in rejecting
         name = "clean" if row.attacker == "none" else row.attacker
-        put(row, **{name: row.accuracy, f"{name}_sd": row.sd})
+        put(row, **{name: row.accuracy, f"{name}_sd": row.sd}, proved=row.proved)
         if row.attacker != "none":
             put(row, **{f"{name}_ci95": max(row.high - row.accuracy, row.accuracy - row.low)})
         if rejects and row.attacker == "none":

@@ -54,6 +54,12 @@ class Standing:
     def systems(self) -> list[str]:
         return list(dict.fromkeys([*self.informed.system, *self.cells.system]))
 
+    @property
+    def proved(self) -> dict[str, float]:
+        """The percentage that is proved, of each system that has a proof. It is on the images of its worst cell."""
+        cells = self.informed
+        return dict(cells.set_index("system").proved.dropna()) if "proved" in cells else {}
+
     def row(self, system: str) -> list[Any]:
         """Return the system's cell under each of the `attackers`, or None where they did not meet."""
         cells = {(cell.threat, cell.attack): cell for cell in self.cells[self.cells.system == system].itertuples()}
@@ -66,7 +72,8 @@ class Standing:
             for system in self.systems
         ]
         key = pd.DataFrame(dict(dataset=self.dataset, norm=self.norm, eps=self.eps, system=self.systems))
-        return key.join(pd.DataFrame(figures, columns=[attacker.label for attacker in self.attackers]))
+        table = key.join(pd.DataFrame(figures, columns=[attacker.label for attacker in self.attackers]))
+        return table.assign(proved=table.system.map(self.proved).round(1)) if self.proved else table
 
 
 def standings(rates: pd.DataFrame, warnings: pd.DataFrame, eps: float | None) -> list[Standing]:

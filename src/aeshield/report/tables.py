@@ -1,6 +1,7 @@
 """Join the recorded tables, and derive every percentage from their counts."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -21,13 +22,15 @@ LAYOUT = ["study", "attacker", *CURVE, "at", "headline", "summary", "shows_retai
 USUAL_EPS = 0.1
 _NAMES = [*CURVE, "warning", "study"]
 _RUN = ["dataset", "seed", "classifier"]
+_PROOF = [*_RUN, "defense", "attack", "eps"]
 _EQUILIBRIUM = ["defender_share", "attacker_share", "value"]
 _COLUMNS = {
     "results": [*KEY, *COUNTS],
     "warnings": [*KEY, "warning"],
     "confidence": [*KEY, "mean_fidelity", "mean_margin", "threshold"],
     "roc": [*KEY, "slack", "false_positive_rate", "true_positive_rate", "coverage", "risk", "area"],
-    "certified": [*_RUN, "norm", "eps", "certified", "total"],
+    "certified": [*_RUN, "norm", "eps", "certified", "total", "defense", "confidence"],
+    "proofs": [*_PROOF, "total", "clean", "attacked", "proved", "method"],
     "transfer": [*_RUN, "parameters", "source", "attack", "norm", "eps", "right_before", "spoiled"],
     "parameters": [*_RUN, "defense", "parameters", "post_selection"],
     "game": [*_RUN, "eps", "defender", "attacker", "right", "right_clean", "total", *_EQUILIBRIUM],
@@ -61,6 +64,7 @@ def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
         for column in table.columns.intersection(_NAMES):
             table[column] = table[column].map(printable, na_action="ignore").astype(table[column].dtype)
         tables[path.stem] = table
+    tables["certified"] = tables["certified"].reindex(columns=_COLUMNS["certified"]).fillna({"defense": "none"})
     if missing := [column for column in (*KEY, *COUNTS) if column not in tables["results"]]:
         raise ValueError(f"{folder / 'results.csv'} has no column {missing[0]}.")
     return tables if "curves" in tables else tables | {"curves": as_one_study(tables["results"])}
@@ -80,8 +84,14 @@ def as_one_study(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_study(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Return the `percentages` of the results, once for each study that shows them, in the studies' order."""
-    return tables["curves"].merge(percentages(tables["results"]), on=CURVE)
+    """Return the `percentages` of the results, once for each study that shows them, in the studies' order.
+
+    A row of an informed attack in L∞ has the percentage that is `proved` too, if there is a proof.
+    """
+    rates, proofs = percentages(tables["results"]), tables["proofs"]
+    proved = proofs[_PROOF].assign(threat="adaptive", norm="linf", proved=_percent(proofs.proved, proofs.total))
+    rates = rates.merge(proved, "left") if len(proved) else rates.assign(proved=math.nan)
+    return tables["curves"].merge(rates, on=CURVE)
 
 
 def percentages(results: pd.DataFrame) -> pd.DataFrame:
@@ -128,9 +138,9 @@ def worst_cells(clean: pd.DataFrame, attacked: pd.DataFrame, system: list[str], 
     With no attack, the largest sample counts. Of several sources of one attack, the most harmful does.
     """
     clean = clean[clean.total == clean.groupby(system).total.transform("max")].drop_duplicates([*system, "seed"])
-    rows, by = pd.concat([clean, attacked]), [*system, *attacker, "source"]
+    rows, by = pd.concat([clean.drop(columns="proved", errors="ignore"), attacked]), [*system, *attacker, "source"]
     cells = with_intervals(rows, by, "accuracy").rename(columns={"mean": "accuracy"})
-    means = rows.columns.intersection([*COUNTS, "fooled", "rejected", "warned"])
+    means = rows.columns.intersection([*COUNTS, "fooled", "rejected", "proved", "warned"])
     cells = cells.join(rows.groupby([*by, "total"])[list(means)].mean(), on=[*by, "total"])
     return cells.sort_values("accuracy", kind="stable").drop_duplicates([*system, *attacker]).sort_index()
 

@@ -32,6 +32,7 @@ def fit(
     lr: float = 1e-3,
     schedule: str = "constant",
     weight_decay: float = 0.0,
+    beta2: float = 0.999,
     jitter: float = 0.0,
     adversary: Opponent | None = None,
     penalties: Penalties | None = None,
@@ -47,6 +48,7 @@ def fit(
         inputs: a tensor, an array or a frame; or a loader or a dataset, which is read once and brings its targets.
         targets: labels for a classifier; images for an autoencoder, by default its inputs.
         schedule: `constant`; `cosine`, from `lr` to 0; or `one_cycle`, which first rises to `lr`.
+        beta2: how slowly Adam forgets the size of past gradients. A lower one suits gradients that shrink fast.
         jitter: how far a classifier's images are moved and warped at random; 0.05 is about a pixel in 40.
         adversary: for adversarial training of a classifier.
         penalties: extra loss terms with their weights, such as `{"fidelity": 0.5}`.
@@ -62,10 +64,13 @@ def fit(
         raise ValueError(
             f"epochs and lr must be 0 or more, and batch_size 1 or more; got {epochs}, {lr}, {batch_size}."
         )
+    if not 0 <= beta2 < 1:
+        raise ValueError(f"beta2 must be at least 0 and under 1, got {beta2}.")
     with torch.inference_mode(False):
         course = course_of(model, inputs, targets, validation, bounds=bounds, adversary=adversary, jitter=jitter)
         objective = Objective(course.model, course.adversary, penalties)
-        progress = Progress(model, weight_decay=weight_decay, keeps_best=bool(course.validation)) if epochs else None
+        keeps_best = bool(course.validation)
+        progress = Progress(model, weight_decay=weight_decay, beta2=beta2, keeps_best=keeps_best) if epochs else None
         if isinstance(model, Model):
             model.prepare(course.inputs)
         if progress is None:

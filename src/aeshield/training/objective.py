@@ -50,6 +50,10 @@ class Objective:
 def _terms(model: nn.Module, key: str | Callable[[nn.Module, Tensor], Tensor]) -> list[Callable[[Tensor], Tensor]]:
     if callable(key):
         return [partial(key, model)]
-    if terms := [getattr(part, f"{key}_penalty") for part in model.modules() if hasattr(part, f"{key}_penalty")]:
-        return terms
+
+    def term(part: nn.Module, inputs: Tensor) -> Tensor:
+        return getattr(part, f"{key}_penalty")(model.seen_by(part, inputs) if isinstance(model, Model) else inputs)
+
+    if parts := [part for part in model.modules() if hasattr(part, f"{key}_penalty")]:
+        return [partial(term, part) for part in parts]
     raise ValueError(f"The model has no penalty {key!r}: none of its parts has a method `{key}_penalty`.")

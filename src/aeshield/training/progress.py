@@ -24,8 +24,8 @@ class History:
 class Progress:
     """A model's weights, Adam's averages, the best epoch's weights, and the history so far."""
 
-    def __init__(self, model: nn.Module, *, weight_decay: float, keeps_best: bool) -> None:
-        self.model, self.history, self.weight_decay = model, History(), weight_decay
+    def __init__(self, model: nn.Module, *, weight_decay: float, keeps_best: bool, beta2: float = 0.999) -> None:
+        self.model, self.history, self.weight_decay, self.beta2 = model, History(), weight_decay, beta2
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()} if keeps_best else {}
         self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         if not self.weights:
@@ -35,7 +35,7 @@ class Progress:
         self.steps = [torch.zeros((), device=weight.device) for weight in self.weights]
 
     def step(self, found: Sequence[Tensor], lr: float) -> None:
-        """Take one step of AdamW, with torch's betas, given each weight's gradient."""
+        """Take one step of AdamW, given each weight's gradient."""
         # The functional form, since `torch.optim.Adam` costs every stage a second to import the compiler.
         # The fused kernel walks raw memory, so each gradient must be laid out like its weight.
         gradients = [
@@ -53,7 +53,7 @@ class Progress:
                 fused=True,
                 amsgrad=False,
                 beta1=0.9,
-                beta2=0.999,
+                beta2=self.beta2,
                 lr=lr,
                 weight_decay=self.weight_decay,
                 decoupled_weight_decay=True,

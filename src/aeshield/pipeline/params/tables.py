@@ -78,6 +78,7 @@ class Training(Section):
     lr: Positive = 1e-3
     schedule: str = "constant"
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    beta2: Fraction = 0.999
     penalties: dict[Name, float] = Field(default_factory=dict)
 
 

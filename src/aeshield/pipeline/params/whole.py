@@ -64,6 +64,7 @@ class Study(Section):
     informed: Distinct[str] = Field(default_factory=list)
     summary: Distinct[str] | None = None
     certify: Distinct[str] = Field(default_factory=list)
+    prove: bool = True
     retained: bool = False
     score: bool = False
     mixed: Mixed | None = None

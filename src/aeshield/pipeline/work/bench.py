@@ -57,6 +57,13 @@ class Bench:
     def write_set(self, made: AdversarialSet) -> None:
         write_tensors(self.folder / "set.safetensors", {"set": made.stored}, {"warnings": made.warnings})
 
+    def read_held(self, role: str) -> Tensor:
+        return read_tensors(self._input(role) / "held.safetensors")[0]["held"]
+
+    def write_held(self, held: Tensor) -> None:
+        """Keep which images (budgets, images) an attack left correct and accepted."""
+        write_tensors(self.folder / "held.safetensors", {"held": held}, {})
+
     def fit(self, make: Callable[[], Model], name: str, inputs: Tensor, targets: Tensor, **settings: Any) -> Model:
         """Train what `make` gives, so that a killed stage resumes."""
         if settings["epochs"]:

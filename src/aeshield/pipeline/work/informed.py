@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from aeshield.core.model import Model
 from aeshield.core.outcome import Outcome
 from aeshield.datasets.store import Split
@@ -23,6 +25,7 @@ def attack_whole(bench: Bench, row: Mapping[str, Any], attack: Mapping[str, Any]
     records.add_outcome(clean, *([_UNTRAINED] if clean.correct.sum() <= sample.labels.bincount().max() else []))
     for outcome in attacked:
         records.add_outcome(outcome)
+    bench.write_held(torch.stack([outcome.correct & outcome.accepted for outcome in (clean, *attacked)]))
     records.write()
 
 

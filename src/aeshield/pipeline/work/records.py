@@ -53,8 +53,11 @@ class Records:
     @torch.no_grad()
     def add_size(self, model: Model, clean: Tensor, **key: Any) -> None:
         """Record the number of parameters and, where a model post-selects, how often that succeeds."""
-        encoder = getattr(getattr(model, "front", None), "autoencoder", None)
-        success = encoder.trash_fidelity(clean).mean().item() if encoder and encoder.kind == "subspace" else None
+        encoders: Any = [part for part in model.modules() if getattr(part, "kind", "") == "subspace"]
+        is_first = model.kind == "hidden" or getattr(getattr(model, "front", None), "autoencoder", None) in encoders
+        success = None
+        if encoders and is_first:
+            success = encoders[0].trash_fidelity(model.seen_by(encoders[0], clean)).mean().item()
         self.add("parameters", **key, parameters=model.n_parameters, post_selection=success)
 
     @torch.no_grad()

@@ -50,8 +50,9 @@ def on_codes(bench: Bench, name: str, recipe: Recipe) -> None:
 
 
 def wrapped(bench: Bench, name: str, recipe: Recipe) -> None:
-    """Build a user's whole defense around a classifier, whose own weights stay."""
+    """Build a whole defense around a classifier. Its weights stay, unless it is smoothed and trains under the noise."""
     inner = copy.deepcopy(bench.load("model")).cpu()  # a model is built and tried on the CPU, and training moves it
+    inner.requires_grad_(recipe["kind"] == "smoothed" and bool(recipe["train"]))
     clean = bench.split("train", inner.image_shape)
     bench.save(_trained(bench, name, recipe, clean.images, clean.labels, classifier=inner))
 
@@ -85,7 +86,7 @@ def _trained(bench: Bench, name: str, recipe: Recipe, inputs: Tensor, targets: T
                 **parts,
             )
         else:
-            model = build(recipe["kind"], recipe["options"], image_shape=shape, n_classes=n_classes)
+            model = build(recipe["kind"], recipe["options"] | parts, image_shape=shape, n_classes=n_classes)
         if model.classifies != classifies:
             raise ValueError(f"kind {recipe['kind']} is no {'classifier' if classifies else 'purifier'}")
         has_weights = any(weight.requires_grad for weight in model.parameters())
