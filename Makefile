@@ -2,6 +2,8 @@
 #   PRESET=smoke              under a preset, in its own copy, runs/<preset>/
 #   JOBS=2                    with that many stages at a time
 # make reproduction           run the paper preset, and write docs/reproduction.md from it
+# make pretrained             copy the models that the wheel carries from the default run and the proved preset
+# make docs                   build the manual into build/manual/
 # make test                   lint, types, import layers and tests
 # make long-checks            clean installs, a cluster in network namespaces, a full disk and 50 random kills
 PYTHON ?= python3
@@ -9,7 +11,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 REPRO = $(if $(JOBS),aeshield repro --jobs $(JOBS),dvc repro)
 
-.PHONY: repro reproduction test long-checks lint pytest install
+.PHONY: repro reproduction pretrained docs test long-checks lint pytest install
 
 repro: install
 ifdef PRESET
@@ -28,8 +30,14 @@ reproduction:
 	$(MAKE) repro PRESET=paper
 	.venv/bin/python -m reproduction runs/paper
 
+pretrained: install
+	.venv/bin/python -m reproduction.ship
+
+docs: install
+	.venv/bin/mkdocs build --strict
+
 test: install
-	$(MAKE) --jobs 2 lint pytest
+	$(MAKE) --jobs 2 lint docs pytest
 
 long-checks: install
 	.venv/bin/pytest -m long

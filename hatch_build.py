@@ -1,4 +1,4 @@
-"""Put the pipeline into the wheel, for `aeshield init`. An editable install reads it from the checkout."""
+"""Put the pipeline and the pretrained models into the wheel. An editable install reads them from the checkout."""
 
 import runpy
 from pathlib import Path
@@ -13,3 +13,4 @@ class Template(BuildHookInterface):
             layout = runpy.run_path(str(Path(self.root, "src/aeshield/pipeline/project/layout.py")))
             for path in layout["TEMPLATE"]:
                 build_data["force_include"][path] = f"aeshield/{layout['name_in_wheel'](path)}"
+            build_data["force_include"]["pretrained"] = "aeshield/trained"

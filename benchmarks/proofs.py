@@ -1,7 +1,7 @@
 """Set the proofs in L∞ beside attacks, and time them.
 
-`circuits` is for the default run. Goal: within 1 point of the strong suite, at no more than 100 ms an image for `vqc100`
-and 20 ms for `qae_hidden`. `autoattack` is for `make repro PRESET=proved`, and needs the peers of
+`circuits` is for the default run. Goal: within 1 point of the strong suite, at no more than 100 ms an image for
+`vqc100` and 20 ms for `qae_hidden`. `autoattack` is for `make repro PRESET=proved`, and needs the peers of
 benchmarks/requirements.txt. Goal: standard AutoAttack breaks no image that is proved.
 """
 

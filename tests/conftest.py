@@ -49,3 +49,13 @@ def digits(raw_sample):
     from aeshield.datasets.load import load_dataset
 
     return load_dataset(raw_sample, validation_fraction=0.2, validation_from="test", stratify=False)
+
+
+@pytest.fixture
+def sample_as_mnist(monkeypatch, tmp_path, sample_checksums):
+    """Let the name `mnist` stand for the sample, with a cache folder of its own."""
+    from aeshield.datasets import download
+
+    source = {"from": [{"folder": str(SAMPLE)}], "sha256": sample_checksums}
+    monkeypatch.setitem(download.KNOWN, "mnist", download.KNOWN["mnist"] | source)
+    monkeypatch.setattr(download, "user_cache_path", lambda name: tmp_path / "cache" / name)

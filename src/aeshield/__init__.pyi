@@ -18,6 +18,7 @@ from .core.budget import Budget as Budget
 from .core.checkpoint import load as load
 from .core.checkpoint import save as save
 from .core.outcome import Outcome as Outcome
+from .core.pretrained import pretrained as pretrained
 from .core.runtime import set_backend as set_backend
 from .core.verdict import Verdict as Verdict
 from .datasets.load import load_dataset as load_dataset
@@ -40,5 +41,10 @@ from .quantum.pennylane.export import to_qnode as to_qnode
 from .quantum.pennylane.qiskit_import import from_qasm as from_qasm
 from .quantum.pennylane.qiskit_import import from_qiskit as from_qiskit
 from .report.notebook import plot_curves as plot_curves
+from .report.notebook import plot_examples as plot_examples
+from .report.notebook import plot_outcomes as plot_outcomes
+from .report.notebook import plot_risk_coverage as plot_risk_coverage
+from .report.notebook import plot_transfer as plot_transfer
+from .report.notebook import to_frame as to_frame
 from .training import fit as fit
 from .training.calibration import calibrate as calibrate

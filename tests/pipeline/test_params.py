@@ -165,5 +165,5 @@ def test_a_recipe_differs_by_dataset_only_where_it_says_so():
 
 
 def test_the_manuals_example_is_a_whole_file(check):
-    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/parameters.md").read_text(), re.DOTALL)[1]
-    assert len(check(parse_yaml(text, "the manual") | {"inherit": False}).curves) == 2 * 3 * 3
+    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/tutorials/study.md").read_text(), re.DOTALL)[1]
+    assert len(check(parse_yaml(text, "the manual") | {"inherit": False}).curves) == 2 * 2 * 2

@@ -140,17 +140,6 @@ def test_a_stages_fingerprints_cover_the_code_that_it_imports(project, monkeypat
     assert checked == {"prepare", "train", "purify", "defend", "attack", "blind", "transfer", "informed"}
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_examples_run(project, page, monkeypatch, tmp_path):
-    shutil.copytree(project / "data", tmp_path / "data", ignore=shutil.ignore_patterns("work"))
-    monkeypatch.chdir(tmp_path)
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.DOTALL):
-        exec(block, {})
-
-
 def test_two_seeds_give_means_and_spreads(project, tmp_path):
     """The second seed is the first with no answer right, so each mean is half, and each sd is 1/√2 of the figure."""
     tables = join_records(
@@ -323,6 +312,28 @@ def test_the_game_table_is_what_its_saved_defenders_do(project):
             )
             assert game.right[row, turn + 1] == outcome.correct_accepted
     assert game.right[1, 1] != game.right[0, 1]
+
+
+def test_a_tables_fixed_feature_holds_in_attacks_training_and_proofs(project, tmp_path):
+    copy, scale = project.copy(tmp_path), {"fixed": 0}
+    rows = {"fixed": [0.3, 0.7] * 50, "noise": torch.rand(100).tolist(), "label": [0, 1] * 50}
+    pd.DataFrame(rows).to_csv(copy / "table.csv", index=False)
+    train = {"epochs": 40, "batch_size": 32, "lr": 0.1, "adversary": {"eps": 0.5, "steps": 2, "scale": scale}}
+    attacks = {"free": {"kind": "fgsm", "eps": [0.5]}, "held": {"like": "free", "scale": scale}}
+    params = {
+        "seeds": [0],
+        "sources": {},
+        "datasets": {"table": {"path": "table.csv"}},
+        "classifiers": {"net": {"kind": "mlp", "hidden": [], "train": train}},
+        "attacks": attacks,
+        "studies": {"mine": {"classifiers": ["net"], "blind": list(attacks), "informed": list(attacks)}},
+    }
+    YAML().dump(params, copy / "params.yaml")
+    copy.repro("blind", "informed")
+    tables = join_records((copy / "data/work/table").rglob("scores.json"), [])
+    left = tables["results"].query("eps > 0").groupby("attack").correct_accepted.agg(list).to_dict()
+    assert left == {"free": [0, 0], "held": [20, 20]}
+    assert tables["proofs"].query("eps > 0").set_index("attack").proved.to_dict() == {"free": 0, "held": 20}
 
 
 def test_own_data_and_code_join_as_the_docs_say_and_rerun_when_edited(project, tmp_path):

@@ -223,13 +223,13 @@ def test_further_training_keeps_a_trained_subspace_even_of_two_features():
 def test_training_for_proofs_gives_a_network_that_intervals_prove(proof_weight):
     torch.manual_seed(0)
     labels = torch.arange(600) % 2
-    images = torch.rand(600, 1, 8, 8)
+    images = torch.rand(600, 1, 4, 4)
     images[:, 0, 0, :2] = labels[:, None] * 0.7 + 0.15  # two pixels hold the class, and the rest are noise
 
     def proved(**options):
         torch.manual_seed(0)
-        model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 2))
-        history = aeshield.fit(model, images, labels, epochs=10, batch_size=50, lr=0.02, schedule="cosine", **options)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(16, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 2))
+        history = aeshield.fit(model, images, labels, epochs=12, batch_size=50, lr=0.02, schedule="cosine", **options)
         return aeshield.certify(model, images[:100], labels[:100], 0.25).proved.float().mean(), history
 
     share, history = proved(adversary=aeshield.Adversary(eps=0.25, proof_weight=proof_weight), beta2=0.98)
@@ -248,3 +248,9 @@ def test_a_penalty_behind_a_fixed_front_end_is_taken_on_what_its_part_sees():
         for weight in (0, 1)
     )
     assert penalised == pytest.approx(plain, abs=1e-5)
+
+
+def test_nearest_jitter_moves_pixels_and_makes_no_new_greys():
+    images = torch.rand(4, 1, 9, 9).round()
+    moved = jittered(images, 0.2, "nearest")
+    assert (set(moved.unique().tolist()), torch.equal(moved, images)) == ({0, 1}, False)

@@ -31,4 +31,4 @@ class Annealing(SteppedAttack):
         ahead = memory.get("centre", search.point) + self.step_fraction * size * budget.steepest(memory["heading"])
         memory["centre"] = centre = search.project(ahead)
         deviation = self.noise * size / (1 if budget.norm == "linf" else math.sqrt(centre[0].numel()))
-        return centre.add(torch.randn_like(centre), alpha=deviation)
+        return centre.add(budget.scaled(torch.randn_like(centre)), alpha=deviation)

@@ -44,7 +44,13 @@ class Search:
 
 
 class Attack:
-    """Maximises a per-image objective inside a budget. Randomness comes from torch's global generator."""
+    """The base of all attacks. A subclass says how many `moves` it makes, and proposes each `move`.
+
+    A move sees the `search`: its `clean` images, its present `point`, the `gradient` there and the `best` point so far.
+    The objective includes a defense's slack. The shared loop projects each move into the budget, keeps the best point
+    and drops finished images, so keep any state for each image in `search.memory`. Set `uses_gradient = False` for a
+    search without gradients. Randomness comes from torch's global generator.
+    """
 
     uses_gradient: ClassVar[bool] = True
     # The classic attacks are defined by their last iterate; the others return the best one that they met.

@@ -38,7 +38,7 @@ class CarliniWagner(Attack):
         return search.clean
 
     def prefer(self, search: Search) -> Tensor:
-        value, distance = search.reading.value, lengths(search.point - search.clean).flatten()
+        value, distance = search.reading.value, lengths(search.budget.unscaled(search.point - search.clean)).flatten()
         return torch.where(value >= GOAL_MET, GOAL_MET + 1 / (1 + distance.double()), value)
 
     def move(self, search: Search, step: int) -> Tensor:
@@ -47,7 +47,8 @@ class CarliniWagner(Attack):
             self._start_round(search, first=step == 0)
         met = search.reading.value >= GOAL_MET
         memory["met"] |= met
-        slope = 2 * (point - search.clean) - per_image(memory["c"] * ~met, point) * search.gradient
+        pull = search.budget.unscaled(search.budget.unscaled(point - search.clean))
+        slope = 2 * pull - per_image(memory["c"] * ~met, point) * search.gradient
         mean = memory["mean"].lerp_(slope, 1 - _BETAS[0]) / (1 - _BETAS[0] ** (age + 1))
         square = memory["square"].lerp_(slope.square(), 1 - _BETAS[1]) / (1 - _BETAS[1] ** (age + 1))
         rate = self.learning_rate * (1 + math.cos(math.pi * age / self.steps)) / 2
@@ -59,7 +60,7 @@ class CarliniWagner(Attack):
         memory = search.memory
         if first:
             # For a linear model this c balances the two terms at distance eps, whatever the logits' scale.
-            steepness = lengths(search.gradient).flatten()
+            steepness = lengths(search.budget.scaled(search.gradient)).flatten()
             memory["c"] = 2 * search.budget.eps / steepness.masked_fill(steepness == 0, 1)
             memory["low"], memory["high"] = torch.zeros_like(steepness), torch.full_like(steepness, math.inf)
         else:

@@ -44,8 +44,9 @@ class Rays:
         """Return directions of length 1, with no part of it wasted on a pixel that is at its bound."""
         clean = self._search.clean[which]
         if self.budget.norm == "l2":
-            return self.budget.steepest(offsets * (self.budget.clipped_(clean + offsets) != clean))
-        return torch.where(offsets == 0, torch.where(self.budget.clipped_(clean - 1) == clean, -1, 1), offsets.sign())
+            return self.budget.along(offsets * (self.budget.clipped_(clean + offsets) != clean))
+        at_bound = torch.where(self.budget.clipped_(clean - 1) == clean, -1, 1)
+        return self.budget.along(torch.where(offsets == 0, at_bound, offsets))
 
     def meets(self, which: Tensor, points: Tensor) -> Tensor:
         """Ask the model whether each of `points` meets the goal of its image in `which`."""
@@ -100,7 +101,11 @@ class DecisionAttack(Attack):
             if attempt > 1 and rays.radii.isfinite().all():
                 break
             # Other images lie beyond some boundary, wherever noise may lead.
-            rays.start_(rays.heading(torch.randn_like(clean) if attempt % 2 else clean.roll(1 + attempt, 0) - clean))
+            rays.start_(
+                rays.heading(
+                    budget.scaled(torch.randn_like(clean)) if attempt % 2 else clean.roll(1 + attempt, 0) - clean
+                )
+            )
         rays.queries, steps = 0, self.improve(rays)
         while len(rays.open) and rays.queries < self.queries:
             next(steps)
@@ -156,7 +161,8 @@ class HopSkipJump(DecisionAttack):
 
 def _probe(rays: Rays, which: Tensor, lifts: Tensor) -> tuple[Tensor, Tensor]:
     """Return the direction (batch, …) across each ray in which noise meets the goal most, and how often it does."""
-    directions, radii = rays.directions[which], rays.radii[which]
+    directions, radii, budget = rays.directions[which], rays.radii[which], rays.budget
+    across = budget.unscaled(budget.unscaled(directions))  # an offset's product with it is its length along the ray
     boundary = rays.points(which, directions, radii)
     deviations = per_image(radii, boundary) * _SPREAD / math.sqrt(boundary[0].numel())
     lifted = boundary + directions * per_image(lifts * radii, boundary)
@@ -164,9 +170,10 @@ def _probe(rays: Rays, which: Tensor, lifts: Tensor) -> tuple[Tensor, Tensor]:
     for copies in torch.arange(_PROBES).split(max(1, _MOST_VALUES // boundary.numel())):
         noise = torch.randn(len(copies), *boundary.shape).to(boundary) * deviations
         noise *= (directions != 0) | (torch.rand_like(noise) < _SHARE_AT_BOUNDS)
-        noise = rays.budget.clipped_((boundary + noise).flatten(0, 1)).view_as(noise) - boundary
-        noise -= directions * (noise * directions).flatten(2).sum(2).view(-1, *deviations.shape)
-        met = rays.meets(which.repeat(len(copies)), rays.budget.clipped_((lifted + noise).flatten(0, 1)))
+        asked = budget.clipped_(budget.scaled(noise.flatten(0, 1)).view_as(noise).add_(boundary).flatten(0, 1))
+        noise = asked.view_as(noise) - boundary
+        noise -= directions * (noise * across).flatten(2).sum(2).view(-1, *deviations.shape)
+        met = rays.meets(which.repeat(len(copies)), budget.clipped_((lifted + noise).flatten(0, 1)))
         met = met.view(-1, *deviations.shape)
         sums, products, hits = sums + noise.sum(0), products + (noise * met).sum(0), hits + met.sum(0)
-    return rays.budget.steepest(products - sums * hits / _PROBES), hits.flatten() / _PROBES
+    return budget.along(products - sums * hits / _PROBES), hits.flatten() / _PROBES

@@ -22,7 +22,9 @@ class RandomNoise(Attack):
         return self.tries - 1
 
     def start(self, search: Search) -> Tensor:
-        return search.clean + search.budget.eps * search.budget.steepest(torch.randn_like(search.clean))
+        return search.clean + search.budget.eps * search.budget.along(
+            search.budget.scaled(torch.randn_like(search.clean))
+        )
 
     def move(self, search: Search, step: int) -> Tensor:
         return self.start(search)

@@ -14,7 +14,11 @@ from aeshield.core.budget import lengths
 
 @dataclass(frozen=True, kw_only=True, config=OPTIONS)
 class Square(Attack):
-    """Change one random square a query and keep what helps. Squares shrink from `area` of the image to a pixel."""
+    """Change one random square a query and keep what helps. Squares shrink from `area` of the image to a pixel.
+
+    Unlike the paper's, they shrink smoothly and may hang over the edge. In L2 a square gains a random amount, and the
+    whole change is then rescaled.
+    """
 
     uses_gradient: ClassVar[bool] = False
     queries: PositiveInt = 5000
@@ -27,23 +31,23 @@ class Square(Attack):
     def start(self, search: Search) -> Tensor:
         clean = _as_pictures(search.clean)
         stripes = _signs(clean[:, :, :1]).expand_as(clean).reshape(search.clean.shape)
-        return search.clean + search.budget.eps * search.budget.steepest(stripes)
+        return search.clean + search.budget.eps * search.budget.along(search.budget.scaled(stripes))
 
     def move(self, search: Search, step: int) -> Tensor:
-        clean, best, eps = _as_pictures(search.clean), _as_pictures(search.best), search.budget.eps
+        clean, budget, eps = _as_pictures(search.clean), search.budget, search.budget.eps
         pixels = max(self.area * clean.shape[2] * clean.shape[3], 1) ** (1 - (step / self.queries) ** (1 / 3))
         window = _windows(clean, pixels)
         signs = _signs(clean[:, :, :1, :1])
-        if search.budget.norm == "linf":
-            push = (2 * eps * signs * window).reshape(search.best.shape)
+        if budget.norm == "linf":
+            push = budget.scaled((2 * eps * signs * window).reshape(search.best.shape))
             # A push that would leave the best point as it is wastes a query, so it goes the other way.
             changes = lengths(search.project(search.best + push) - search.best) > 0
             return torch.addcmul(search.best, push, 2 * changes.to(push.dtype) - 1)
         # In L2 the square gains or loses a random amount, and the rest of the image pays for it.
         amount = torch.randn_like(signs) * eps / math.sqrt(math.prod(clean.shape[1:]))
-        offset = torch.addcmul(best - clean, window, amount)
+        offset = torch.addcmul(_as_pictures(budget.unscaled(search.best - search.clean)), window, amount)
         offset *= eps / lengths(offset).clamp_min(torch.finfo(offset.dtype).eps)
-        return (clean + offset).reshape(search.clean.shape)
+        return search.clean + budget.scaled(offset.reshape(search.clean.shape))
 
 
 def _as_pictures(images: Tensor) -> Tensor:

@@ -15,7 +15,8 @@ from aeshield.certificates.circuits import Forms
 from aeshield.certificates.intervals import check_network, holds_by_intervals, holds_by_lines
 from aeshield.certificates.reading import Parts, read_model
 from aeshield.certificates.steps import Box, Learning
-from aeshield.core.budget import OVERSHOOT, UNIT_RANGE, Bounds, Budget, limits, widened
+from aeshield.core.budget import OVERSHOOT, UNIT_RANGE, Bounds, Budget, as_scale, limits, widened
+from aeshield.core.outcome import html_table
 from aeshield.core.progress import bar
 from aeshield.core.verdict import as_verdict, judge
 from aeshield.defenses.smoothed import Smoothed
@@ -61,6 +62,13 @@ class Certificate:
         found = {"l2": self.smoothed_l2 if self.l2 is None else self.l2, "linf": self.linf}
         return {norm: radii for norm, radii in found.items() if radii is not None}
 
+    def _repr_html_(self) -> str | None:
+        if self.proved is None:
+            return None
+        shares = zip(self.eps, self.proved.double().mean(1).tolist(), strict=True)
+        known = {"clean": f"{self.correct.double().mean():.1%}", "images": len(self.correct), "method": self.method}
+        return html_table([{"ε": f"{eps:g}", "proved": f"{share:.1%}"} | known for eps, share in shares])
+
     def __repr__(self) -> str:
         counts = () if self.proved is None else zip(self.eps, self.proved.sum(1).tolist(), strict=True)
         proved = ", ".join(f"{eps:g}: {count}" for eps, count in counts)
@@ -76,6 +84,7 @@ def certify(
     eps: float | Iterable[float] | None = None,
     *,
     bounds: Bounds = UNIT_RANGE,
+    scale: Any = None,
     radii: bool = True,
 ) -> Certificate:
     """Prove which images (batch, …) no attack can get misclassified or rejected. The arguments are `evaluate`'s.
@@ -84,16 +93,20 @@ def certify(
 
     Args:
         eps: the budgets in L∞ to prove. Without any, the result has radii alone.
+        scale: each feature's share of the budget. With one there are no radii.
         radii: whether to find `l2`, `witness` and `linf` too, which only a circuit behind a linear front end has.
     """
     job = admit(model, images, labels, bounds)
     sizes = [] if eps is None else [Budget(size).eps for size in as_sizes(eps, job.images)]
+    budget = Budget(0, bounds=job.data.bounds or bounds, scale=as_scale(scale, job.data.columns))
     if type(model) is Smoothed:
+        if scale is not None:
+            raise ValueError("Smoothing adds the same noise to every feature, so its radii take no scale.")
         with job.running("certify"):
             likely = model.radii(job.images, job.labels)
         return Certificate("smoothing", likely > 0, tuple(sizes), smoothed_l2=likely, confidence=model.confidence)
     with job.running("certify"):
-        proof = _Proof(job, job.data.bounds or bounds)
+        proof = _Proof(job, budget)
         found = Certificate("linear" if proof.forms is None else "semidefinite", proof.correct.to(job.images.device))
         if eps is None or (radii and not proof.why_no_radii):
             found = replace(found, **proof.radii())
@@ -118,12 +131,14 @@ def three_counts(clean: Tensor, attacked: Tensor, proved: Tensor, *, eps: float)
 class _Proof:
     """A model that has been read, and checked against its real answers. The arithmetic is float64, on the processor."""
 
-    def __init__(self, job: Job, bounds: Bounds) -> None:
-        self._job, self._bounds, self._labels = job, bounds, job.labels.cpu()
+    def __init__(self, job: Job, budget: Budget) -> None:
+        self._job, self._budget, self._labels = job, budget, job.labels.cpu()
         self._images = widened(job.images)
         self._parts: Parts = read_model(job.model, job.images)
         self._exact = self._images.to("cpu", torch.float64)
-        self._low, self._high = (torch.as_tensor(side, dtype=torch.float64) for side in limits(bounds, self._exact))
+        self._low, self._high = (
+            torch.as_tensor(side, dtype=torch.float64) for side in limits(budget.bounds, self._exact)
+        )
         self.forms = None if self._parts.circuit is None else Forms(self._parts, job.n_classes)
         if job.is_random or any(isinstance(node.step, Learning) for node in self._parts.network.nodes):
             raise ValueError(
@@ -141,6 +156,8 @@ class _Proof:
     def why_no_radii(self) -> str:
         if self.forms is None:
             return "this model has no circuit"
+        if self._budget.scale is not None:
+            return "for one budget on all features"
         if self._parts.rejects:
             return "this model has a reject rule"
         return "this model's is not linear" if self._parts.network.affine_from else ""
@@ -179,7 +196,7 @@ class _Proof:
 
     def _box(self, size: float) -> Box:
         """An attack's examples may lie a hair outside their budget, by rounding."""
-        reach = size * (1 + OVERSHOOT)
+        reach = self._budget.scaled(torch.full_like(self._exact, size * (1 + OVERSHOOT)))
         low, high = (self._exact - reach).clamp_min(self._low), (self._exact + reach).clamp_max(self._high)
         # Images, and bounds in float32, may lie a hair outside the bounds too.
         low, high = (torch.minimum(low, low.float().double()), torch.maximum(high, high.float().double()))
@@ -197,7 +214,7 @@ class _Proof:
 
         if not (size and len(rows)):
             return torch.ones(len(rows), dtype=torch.bool)
-        verdict = judge(model, _SCREENING(objective, self._images[rows], Budget(size, bounds=self._bounds)))
+        verdict = judge(model, _SCREENING(objective, self._images[rows], replace(self._budget, eps=size)))
         return ((verdict.predictions == labels) & verdict.accepted).cpu()
 
     def _scores(self, images: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from aeshield.certificates.network import Network
-from aeshield.certificates.steps import Activation, Box, Largest, dot
+from aeshield.certificates.steps import Activation, Box, Largest, dot, flat
 
 _MOST_NUMBERS = 2**19  # in one tensor, which sets how many images or bounds are taken at once
 _REFINING_NUMBERS = 2**22  # over the widest layer's width: how many values of a layer get linear bounds, at most
@@ -42,7 +42,7 @@ class Bounded:
     @property
     def is_finite(self) -> Tensor:
         """Whether float32 stays far from overflowing on each image (batch,)."""
-        return torch.stack([box.size.flatten(1).amax(1) < _FLOAT32_RANGE for box in self.boxes]).all(0)
+        return torch.stack([flat(box.size).amax(1) < _FLOAT32_RANGE for box in self.boxes]).all(0)
 
     def rows(self, rows: Tensor) -> Self:
         errors = [None if error is None else error[rows] for error in self.errors]
@@ -76,16 +76,18 @@ class Bounded:
 
     def _refine_(self, index: int, *, is_relu: bool) -> None:
         """The values that reach farthest to both sides of 0 gain most. Before a ReLU, no others gain at all."""
-        low, high = (end.flatten(1) for end in self.boxes[index].ends)
+        low, high = (flat(end) for end in self.boxes[index].ends)
         shape, width = self.network.nodes[index].shape, widest(self.network)
         gains = (-low * high / (high - low)).nan_to_num(-torch.inf)
         count = int((gains > 0).sum(1).max()) if is_relu else low.shape[1]
         order = gains.topk(min(count, max(_REFINING_NUMBERS // width, 1))).indices
         for chosen in order.split(max(_MOST_NUMBERS // (len(low) * width), 1), dim=1) if count else ():
-            units = low.new_zeros(*chosen.shape, low.shape[1]).scatter_(2, chosen[..., None], 1).unflatten(2, shape)
+            units = (
+                low.new_zeros(*chosen.shape, low.shape[1]).scatter_(2, chosen[..., None], 1).view(*chosen.shape, *shape)
+            )
             low = low.scatter_reduce(1, chosen, self.least(index, units), "amax")
             high = high.scatter_reduce(1, chosen, -self.least(index, -units), "amin")
-        self.boxes[index] = Box.between(low.unflatten(1, shape), high.unflatten(1, shape))
+        self.boxes[index] = Box.between(low.view(len(low), *shape), high.view(len(low), *shape))
 
 
 def widest(network: Network) -> int:

@@ -42,7 +42,12 @@ class Box(NamedTuple):
 
 def dot(weights: Tensor, values: Tensor) -> Tensor:
     """Sum values (batch, …) with each of their weights (batch, bounds, …), to (batch, bounds)."""
-    return (weights.flatten(2) @ values.flatten(1)[:, :, None])[:, :, 0]
+    return (flat(weights, 2) @ flat(values)[:, :, None])[:, :, 0]
+
+
+def flat(values: Tensor, start: int = 1) -> Tensor:
+    """Flatten from an axis on, also where an image has a single value and so no axis of its own."""
+    return values[..., None].flatten(start)
 
 
 class Step:
@@ -100,7 +105,7 @@ class Affine(Step):
             zeros = [rows.new_zeros(len(rows), *box.centre.shape[1:]).requires_grad_() for box in boxes]
             earlier = torch.autograd.grad(self.linear(*zeros), zeros, rows, create_graph=is_tracked)
         offset = rows.new_zeros(()) if self.offset is None else self.offset.to(rows)
-        constant = weights.flatten(2) @ offset.expand(1, *rows.shape[1:]).flatten()
+        constant = flat(weights, 2) @ offset.expand(1, *rows.shape[1:]).flatten()
         return [each.unflatten(0, weights.shape[:2]) for each in earlier], constant
 
 

@@ -17,10 +17,11 @@ from aeshield.quantum.readout import z_signs
 
 
 class VQC(CircuitModel, kind="vqc"):
-    """An encoding, then layers of `Rot`s and entanglers; logit c is `logit_scale` × ⟨Z⟩ on wire c.
+    """A variational quantum classifier: an encoding, then layers of a `Rot` on each wire and entanglers.
 
-    Classes past the last wire read products of Zs: on each pair of wires, then each triple, and so on. That serves
-    2**n_qubits − 1 classes, and one more, whose logit is 0. A `linear_head` instead maps all wires' ⟨Z⟩ to logits.
+    Logit c is `logit_scale` × ⟨Z⟩ on wire c. Classes past the last wire read products of Zs: on the pairs of wires
+    (0, 1), (0, 2), …, then on the triples, and so on. That serves 2**n_qubits − 1 classes, and one more, whose logit
+    is 0.
     """
 
     _signs: Tensor
@@ -43,7 +44,25 @@ class VQC(CircuitModel, kind="vqc"):
         shots: Shots = None,
         noise: Noise | None = None,
     ) -> None:
-        """Give `n_qubits`, `image_shape` or both. `ranges` are the ring's reaches, by default PennyLane's."""
+        """Give `n_qubits`, `image_shape` or both.
+
+        Args:
+            n_qubits: by default the fewest that hold the image and give each class a product of Zs. For `angle` that
+                is a wire a feature, and for `reuploading` the same up to 8.
+            encoding: with `amplitude`, the image, padded and normalised, is the first state. `angle` turns wire q once,
+                by RY(π · x[q]). `reuploading` turns it before each layer l, by RY(bias[l, q] + Σ scale[l, j] · x[j])
+                over the features j with j mod `n_qubits` = q; `uploads.scale` and `uploads.bias` are trained.
+            entangler: `cnot` or `cz`.
+            topology: `ring` joins wire q to wire q + range, as `StronglyEntanglingLayers` does; as there, CZs cancel in
+                pairs when the range is half the wires. `line` joins each wire to the next, and `all_pairs` to every
+                later one. `none` has no entanglers.
+            ranges: the ring's reach, one for all layers or one for each. By default they cycle as PennyLane's do.
+            linear_head: whether a trained linear map takes every wire's ⟨Z⟩ to the logits.
+            init_range: the first angles are uniform from 0 to this.
+            logit_scale: ⟨Z⟩ lies in [−1, 1], so a confident answer needs a scale of 10 or more.
+            shots: how many readings each answer is the mean of; by default it is exact.
+            noise: a `Noise`, or a mapping of its fields.
+        """
         fewest, reuploads = n_classes.bit_length(), encoding == "reuploading"
         if encoding == "amplitude":
             n_qubits, shape = fit_register(n_qubits, image_shape, at_least=fewest)

@@ -19,14 +19,20 @@ def run(choice: ModelChoice, data: DataChoice, threat: AttackChoice, *, as_json:
     with aside():
         attack = build_attack(threat.name, keywords(threat.options, "--attack-option"))
         subject, test = open_data(data, open_model(choice))
+        scale = subject.scale(threat.scale)
         with clock("certifying"):
-            found = certify(subject.model, test.images, test.labels, threat.eps)
+            found = certify(subject.model, test.images, test.labels, threat.eps, scale=scale)
         key = {"dataset": dataset_name(data), "classifier": subject.name}
         rows = [
             key | row | {"method": found.method} | accuracy(row["certified"], len(test))
-            for row in _counts(found, subject.model, test, attack)
+            for row in _counts(found, subject.model, test, attack=attack, scale=scale)
         ]
-    document = with_origin(rows, subject, data, attacker={"attack": Path(threat.name).name, "options": threat.options})
+    document = with_origin(
+        rows,
+        subject,
+        data,
+        attacker={"attack": Path(threat.name).name, "options": threat.options, "scale": threat.scale},
+    )
     document["radii"] = {
         norm: [radius if radius < math.inf else None for radius in radii.tolist()]
         for norm, radii in found.radii.items()
@@ -41,7 +47,7 @@ def run(choice: ModelChoice, data: DataChoice, threat: AttackChoice, *, as_json:
         print_table([{column: row[column] for column in shown} | accuracy_cells(row) for row in rows])
 
 
-def _counts(found: Certificate, model: Any, test: Split, attack: Any) -> Iterator[dict[str, Any]]:
+def _counts(found: Certificate, model: Any, test: Split, **attacker: Any) -> Iterator[dict[str, Any]]:
     """A smoothed model's radii are likely, not proved. It is not attacked, since each answer takes many votes."""
     in_l2 = [found.radii["l2"] > eps for eps in found.eps] if "l2" in found.radii else None
     if found.proved is None:
@@ -50,7 +56,7 @@ def _counts(found: Certificate, model: Any, test: Split, attack: Any) -> Iterato
         return
     proofs: dict[Any, Any] = {"l2": in_l2, "linf": found.proved}
     for norm in (norm for norm in proofs if proofs[norm] is not None):
-        outcomes = evaluate(model, test.images, test.labels, found.eps, attack=attack, norm=norm)
+        outcomes = evaluate(model, test.images, test.labels, found.eps, norm=norm, **attacker)
         for outcome, proved in zip(outcomes, proofs[norm], strict=True):
             counts = three_counts(found.correct, outcome.correct & outcome.accepted, proved, eps=outcome.eps)
             yield dict(norm=norm, eps=outcome.eps, **counts, certified=counts["proved"])

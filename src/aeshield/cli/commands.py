@@ -26,10 +26,15 @@ class Norm(StrEnum):
 
 
 Model = Annotated[
-    str, Argument(metavar="MODEL", help="A saved .safetensors file, or your own module:name or file.py:name.")
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A saved .safetensors file, a pretrained model such as mnist/proved_cnn, or your own module:name.",
+    ),
 ]
 Data = Annotated[
-    Path, Argument(metavar="DATA", exists=True, help="A folder of pictures by class, or .npz, IDX or CSV files.")
+    Path,
+    Argument(metavar="DATA", help="mnist, fashion_mnist, a folder of pictures by class, or .npz, IDX or CSV files."),
 ]
 Eps = Annotated[
     list[str] | None,
@@ -45,6 +50,10 @@ AttackName = Annotated[
 ]
 AttackOptions = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="An option of the attack, such as steps=40.")
+]
+Scale = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=SHARE", help="A table column's share of the budget. 0 fixes it.", show_default="1"),
 ]
 NImages = Annotated[int, Option("--n-images", "-n", min=1, metavar="N", help="Use at most so many test images.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
@@ -135,6 +144,7 @@ def evaluate(
     eps: Eps = None,
     attack: AttackName = "strong",
     attack_option: AttackOptions = None,
+    scale: Scale = None,
     norm: Annotated[Norm, Option(help="The norm of the budgets.")] = Norm.linf,
     source: Annotated[
         str | None, Option(metavar="MODEL", help="Attack this other model, and score MODEL on its examples.")
@@ -160,7 +170,9 @@ def evaluate(
     encoding: Encoding = None,
 ) -> None:
     """Attack a model on a dataset, and count what it still gets right."""
-    threat = AttackChoice(attack, attack_option or (), budgets(eps or ["0.1"]), norm.value, source, draws, seed)
+    threat = AttackChoice(
+        attack, attack_option or (), budgets(eps or ["0.1"]), norm.value, source, draws, seed, scale or ()
+    )
     check_output(out, data)
     from aeshield.cli.evaluate import run
 
@@ -197,6 +209,7 @@ def certify(
     eps: Eps = None,
     attack: AttackName = "strong",
     attack_option: AttackOptions = None,
+    scale: Scale = None,
     n_images: NImages = 1000,
     as_json: Json = False,
     out: Out = None,
@@ -212,7 +225,9 @@ def certify(
     encoding: Encoding = None,
 ) -> None:
     """Prove how many answers no attack can change, beside how many an attack leaves."""
-    threat = AttackChoice(attack, attack_option or (), budgets(eps or ["0.1"]), Norm.linf.value, None, None, 0)
+    threat = AttackChoice(
+        attack, attack_option or (), budgets(eps or ["0.1"]), Norm.linf.value, None, None, 0, scale or ()
+    )
     check_output(out, data)
     from aeshield.cli.certify import run
 
@@ -242,6 +257,17 @@ def report(
     from aeshield.cli.report import run
 
     run(sources or [Path()], out=out, title=title, eps=eps)
+
+
+@app.command()
+def pretrained() -> None:
+    """List the trained models that come with aeshield. Each name is a MODEL for the other commands."""
+    import csv
+
+    from aeshield.cli.terminal import print_table
+    from aeshield.core.pretrained import TABLE
+
+    print_table(list(csv.DictReader(TABLE.read_text().splitlines())))
 
 
 def _print_version(wanted: bool) -> None:

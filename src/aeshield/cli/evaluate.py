@@ -40,6 +40,7 @@ def run(
             threat.eps,
             attack=attack,
             norm=cast(Norm, threat.norm),
+            scale=subject.scale(threat.scale),
             source=source.model if source else None,
             draws=threat.draws,
             seed=threat.seed,
@@ -59,6 +60,7 @@ def run(
     rows = [key | _row(outcome) for outcome in outcomes]
     attacker = {column: key[column] for column in ("attack", "norm", "seed")}
     attacker |= {"eps": threat.eps, "draws": threat.draws} | ({"source": source.origin} if source else {})
+    attacker |= {"scale": threat.scale} if threat.scale else {}
     document = with_origin(rows, subject, data, attacker=attacker)
     for outcome in outcomes:
         for warning in outcome.warnings:

@@ -44,6 +44,14 @@ class AttackChoice:
     source: str | None
     draws: int | None
     seed: int
+    shares: Sequence[str] = ()
+
+    @property
+    def scale(self) -> dict[str, Any] | None:
+        """`--scale age=0` gives a feature of a table its share of the budget."""
+        pairs = [share.rpartition("=") for share in self.shares]
+        rule = "--scale takes a feature's name and its share of the budget, such as age=0"
+        return {name: numbers(value if name else "", float, 1, rule)[0] for name, _, value in pairs} or None
 
 
 def budgets(values: Sequence[str]) -> list[float]:

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 from aeshield.cli.errors import warn
 from aeshield.cli.options import DataChoice, ModelChoice, keywords, numbers
+from aeshield.core import pretrained
+from aeshield.core.budget import as_scale
 from aeshield.core.checkpoint import load
 from aeshield.core.model import Shape
 from aeshield.core.own import resolve
@@ -40,6 +42,9 @@ class Subject:
         with job.running("shell"):
             return job.judge(job.images)
 
+    def scale(self, shares: Mapping[str, float] | None) -> Any:
+        return as_scale(shares, (self.preprocessing or {}).get("features"))
+
     def class_names(self, count: int) -> Sequence[str]:
         """Name `count` logits. A model that has no names answers with their numbers."""
         if self.classes and len(self.classes) != count:
@@ -52,6 +57,7 @@ class Subject:
 
 def open_model(choice: ModelChoice) -> Subject:
     path = Path(choice.name)
+    path = path if path.is_file() else pretrained.find(choice.name) or path
     if path.is_file() and path.suffix != ".py":
         model, name, origin = load(path, own=choice.own), path.stem, _fingerprint(path)
         if choice.weights or choice.options or (choice.shape and hasattr(model, "image_shape")):
@@ -61,7 +67,10 @@ def open_model(choice: ModelChoice) -> Subject:
         model, name = _own_model(choice, options), choice.weights.stem if choice.weights else path.name
         origin = {"target": path.name, "options": options} | (_fingerprint(choice.weights) if choice.weights else {})
     else:
-        raise ValueError(f"MODEL must be a saved .safetensors file, module:name or file.py:name. {path} is none.")
+        raise ValueError(
+            f"MODEL must be a saved .safetensors file, module:name, file.py:name or a pretrained model, and {path} is "
+            f"none. The pretrained ones are {', '.join(pretrained.names())}."
+        )
     shape = _shape(choice.shape) if choice.shape else getattr(model, "image_shape", None)
     classes = _classes(choice.classes) if choice.classes else getattr(model, "classes", None)
     names = None if classes is None else [str(name) for name in classes]
@@ -85,7 +94,10 @@ def open_data(choice: DataChoice, subject: Subject) -> tuple[Subject, Split]:
         if subject.classes:
             shape, preprocessing = dataset.test.image_shape, dataset.preprocessing
             dataset = load_for_model(choice.path, shape, preprocessing, subject.classes, **options)
-    subject, test = replace(subject, classes=dataset.classes), dataset.test[: choice.n_images]
+    subject, test = (
+        replace(subject, classes=dataset.classes, preprocessing=dataset.preprocessing),
+        dataset.test[: choice.n_images],
+    )
     subject.class_names(subject.judge(test.images[:8]).logits.shape[1])
     if not len(dataset.train):
         warn(f"All of {choice.path} counts as test data. If the model was trained on it, give --test-fraction.")

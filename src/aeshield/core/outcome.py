@@ -1,14 +1,29 @@
 """What happened to each image, and the counts from which every accuracy derives."""
 
+import html
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
+
+from aeshield.core.intervals import wilson_interval
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
-    """A model's answers at one budget. Every tensor has one entry an image."""
+    """A model's answers at one budget. Every tensor has one entry an image.
+
+    Attributes:
+        eps: the budget.
+        predictions: each image's class, or −1 where a logit is NaN.
+        accepted: whether the model answered, and did not reject.
+        correct: whether the prediction is the label.
+        slack: how far the model was from rejecting; infinite for one that never does.
+        images: the adversarial examples, if `evaluate` was asked to keep them.
+        warnings: reasons to think that the true accuracy is lower.
+    """
 
     eps: float
     predictions: Tensor
@@ -20,22 +35,27 @@ class Outcome:
 
     @property
     def total(self) -> int:
+        """The number of images."""
         return len(self.predictions)
 
     @property
     def correct_accepted(self) -> int:
+        """How many images are answered, and correctly."""
         return int((self.correct & self.accepted).sum())
 
     @property
     def correct_rejected(self) -> int:
+        """How many are rejected, and would have been correct."""
         return int((self.correct & ~self.accepted).sum())
 
     @property
     def wrong_accepted(self) -> int:
+        """How many are answered wrongly: the attacker's successes."""
         return int((~self.correct & self.accepted).sum())
 
     @property
     def wrong_rejected(self) -> int:
+        """How many are rejected, and would have been wrong."""
         return int((~self.correct & ~self.accepted).sum())
 
     @property
@@ -59,6 +79,14 @@ class Outcome:
         """The share of all images that is rejected."""
         return self._share(self.correct_rejected + self.wrong_rejected)
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval (low, high) of the accuracy, for this number of images."""
+        return wilson_interval(self.correct_accepted, self.total)
+
+    def _repr_html_(self) -> str:
+        return Outcomes([self])._repr_html_()
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{name}={count}" for name, count in self.counts.items())
         warnings = f", warnings={self.warnings}" if self.warnings else ""
@@ -66,3 +94,27 @@ class Outcome:
 
     def _share(self, count: int) -> float:
         return count / self.total if self.total else math.nan
+
+
+class Outcomes(list[Outcome]):
+    """A list of outcomes that a notebook shows as a table, with any warnings under it."""
+
+    def _repr_html_(self) -> str:
+        rows = [
+            {"ε": f"{each.eps:g}", "accuracy": f"{each.accuracy:.1%}"}
+            | {"95% interval": "{:.1%} to {:.1%}".format(*each.interval)}
+            | {name.replace("_", " and "): count for name, count in each.counts.items()}
+            for each in self
+        ]
+        doubts = [f"At ε = {each.eps:g}: {warning}" for each in self for warning in each.warnings]
+        return html_table(rows) + "".join(f"<p>⚠ {html.escape(doubt)}</p>" for doubt in doubts)
+
+
+def html_table(rows: list[dict[str, Any]]) -> str:
+    """Lay out rows that all have the same keys, in the markup that notebooks style for pandas."""
+
+    def line(tag: str, cells: Iterable[Any]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    body = "".join(line("td", row.values()) for row in rows)
+    return f'<table class="dataframe"><thead>{line("th", rows[0] if rows else ())}</thead><tbody>{body}</tbody></table>'

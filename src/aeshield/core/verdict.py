@@ -11,7 +11,7 @@ NO_CLASS = -1
 
 
 class Verdict(NamedTuple):
-    """Logits (batch, classes) and slack (batch,). Negative slack rejects; +inf never does."""
+    """A defense's answer: logits (batch, classes) and slack (batch,). Negative slack rejects; +inf never does."""
 
     logits: Tensor
     slack: Tensor

@@ -14,8 +14,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 _FAILURES = (OSError, EOFError, ValueError, http.client.HTTPException, subprocess.SubprocessError, tarfile.TarError)
 _CLIENT_SECONDS = 600
+# A source gives its validation images from its test set, at random, as the papers do.
+SPLITTING: dict[str, Any] = {"validation_fraction": 0.2, "validation_from": "test", "stratify": False}
 KNOWN: dict[str, dict[str, Any]] = {
     "mnist": {
         "classes": ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"],
@@ -89,6 +93,17 @@ def download(
             return f"{kind} {address}"
     advice = f"To supply them by hand, put {', '.join(checksums)} in {target}, as they are or gzipped."
     raise ValueError("\n".join(["No source gave the right files.", *failures, advice]))
+
+
+def cached(name: str) -> Path:
+    """Return the folder of a known dataset in the user's cache, which is filled the first time."""
+    source, folder = KNOWN[name], user_cache_path("aeshield") / name
+    download(source["sha256"], places_of(source), folder)
+    return folder
+
+
+def places_of(source: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [place for entry in source["from"] for place in entry.items()]
 
 
 def has_files(folder: Path, checksums: Mapping[str, str]) -> bool:

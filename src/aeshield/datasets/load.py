@@ -7,16 +7,18 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from aeshield.core.model import Shape
 from aeshield.datasets.arrays import is_array_file, read_arrays
 from aeshield.datasets.classes import chosen_classes, named_labels, numbered, refuse_missing_labels
+from aeshield.datasets.download import KNOWN, SPLITTING, cached
 from aeshield.datasets.folders import has_pictures, read_folders
 from aeshield.datasets.limits import check_dataset
 from aeshield.datasets.preprocessing import Bounds, Preprocessing, for_arrays, for_model, for_pictures
 from aeshield.datasets.source import Samples, Source, entries, listed, split_of, suffix
-from aeshield.datasets.splits import Splitter
+from aeshield.datasets.splits import Drawn, Splitter
 from aeshield.datasets.store import SPLITS, Dataset, Split, read_dataset
 from aeshield.datasets.table import is_table_file, read_tables
 
@@ -47,6 +49,8 @@ def load_dataset(
     Splits that the files make are kept. Otherwise `.train` and `.test` share all the images.
 
     Args:
+        path: a file or a folder. If there is none of that name, `mnist` and `fashion_mnist` are downloaded, once, into
+            your cache folder. Their last 2,000 test images are those on which the pretrained models were chosen.
         label: a table's label column, by name or position.
         features: the table's columns to use, by name. By default all but the label, a row index and text.
         encoding: a table's, if it is not UTF-8.
@@ -56,10 +60,13 @@ def load_dataset(
         background: the grey behind transparent pixels, from 0 for black to 1 for white.
         names: the class names of raw labels 0, 1 …
         classes: keep only these, by name or raw label, and number them in this order.
-        n_train, n_test: draw only so many images.
+        n_train: draw only so many training images.
+        n_test: draw only so many test images.
         test_fraction: the share that is held out where the files have no test set.
         validation_fraction: the share of `validation_from` that moves to `.validation`, where the files have none.
+        validation_from: the split that gives those images.
         stratify: keep the classes' shares in every split and draw.
+        split_seed: seeds the order of the images, and which of them are held out.
     """
     splitter = Splitter(n_train, n_test, test_fraction, validation_fraction, validation_from, stratify, split_seed)
     shape, size = _sides("shape", shape, (2, 3)), _sides("size", [size] * 2 if isinstance(size, int) else size, (2,))
@@ -138,8 +145,11 @@ def read_source(
 ) -> Source:
     """Read a file or a folder. The options concern tables."""
     path = Path(path).expanduser()
+    if not path.exists() and (name := str(path).lower().replace("-", "_")) in KNOWN:
+        source = read_source(cached(name), label=label, features=features, encoding=encoding)
+        return replace(source, names=KNOWN[name]["classes"], is_known=True)
     if not path.exists():
-        raise FileNotFoundError(f"There is no file or folder {path}.")
+        raise FileNotFoundError(f"There is no file or folder {path}, and only {listed(KNOWN)} are known by name.")
     if path.suffix == ".safetensors":
         return _read_stored(path)
     files, folders = [path], []
@@ -181,6 +191,10 @@ def _built(
 ) -> Dataset:
     labels = {split: numbered(*named_labels(part.labels, names), classes) for split, part in source.parts.items()}
     drawn = splitter.draw(labels, shuffle=not source.stored)
+    if source.is_known and replace(splitter, test_fraction=0.2) == Splitter():
+        # The pipeline's test images come first. The rest are those on which the pretrained models were chosen.
+        ours = Splitter(**SPLITTING).draw(labels)
+        drawn["test"] = Drawn("test", np.concatenate([ours["test"].rows, ours["validation"].rows]))
     if len(drawn["test"].rows) == 0:
         raise ValueError(f"{path} has no test images of {listed(classes)}.")
     check_dataset(sum(len(split.rows) for split in drawn.values()), recipe.shape, path)

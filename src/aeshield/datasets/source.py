@@ -34,6 +34,7 @@ class Source:
     features: list[str] | None = None  # a table's columns
     label: str | int | None = None  # a table's label column
     stored: dict[str, Any] | None = None  # the preprocessing that the values have been through already
+    is_known: bool = False  # a dataset that aeshield downloads by its name
 
 
 def words(name: str) -> set[str]:

@@ -54,3 +54,14 @@ class Encoder(Model, kind="encoder"):
     def forward(self, images: Tensor) -> Tensor:
         """Map images (batch, *image_shape) to codes (batch, 1, 1, bottleneck): one row of an image."""
         return self.autoencoder.encode(images)[:, None, None]
+
+
+@torch.no_grad()
+def purified_images(model: Any, images: Tensor) -> Tensor | None:
+    """Return, for showing, what a defense's front end makes of images; or None if that is no image."""
+    model = getattr(model, "defense", model)  # inside a reject rule
+    if not isinstance(model, Defense) or (purified := model.purify(images)[0]).shape != images.shape:
+        return None
+    if getattr(model.front, "kind", "") == "qae":  # its output has unit length, and no brightness of its own
+        return purified / purified.amax((1, 2, 3), keepdim=True).clamp_min(1e-6)
+    return purified

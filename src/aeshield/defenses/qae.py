@@ -19,7 +19,12 @@ _LEAST_PROBABILITY = 1e-30  # the square root has no derivative at 0
 
 
 class QAE(CircuitModel, kind="qae"):
-    """Encode, replace the last `n_trash` wires by |0⟩, and decode with the encoder's adjoint."""
+    """A quantum autoencoder: encode, replace the last `n_trash` wires by |0⟩, and decode with the encoder's adjoint.
+
+    A call returns the reconstructions, and each image's fidelity: the chance that those wires read 0 already. Training
+    raises that. A reconstruction is the square root of the decoded probabilities or, with `output="probabilities"`,
+    those themselves. The other options are a `VQC`'s.
+    """
 
     _trash_is_zero: Tensor
 

@@ -1,5 +1,6 @@
 """Learn from the worst case: PGD's examples (Madry et al.), or a bound on all examples (Gowal et al.)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from aeshield.attacks import APGD, PGD
 from aeshield.attacks.attack import OPTIONS
 from aeshield.certificates.training import training_leads
-from aeshield.core.budget import UNIT_RANGE, Bounds, Budget, Norm, as_bounds
+from aeshield.core.budget import UNIT_RANGE, Bounds, Budget, Norm, as_bounds, as_scale
 from aeshield.core.settings import Share
 from aeshield.core.verdict import as_verdict
 from aeshield.evaluation.driver import evaluate
@@ -22,18 +23,26 @@ from aeshield.intake.running import frozen
 
 @dataclass(frozen=True, kw_only=True, config=OPTIONS)
 class Adversary:
-    """Replaces each batch by what `steps` of PGD make of it, each of `step_fraction` × eps (by default 2 / steps).
+    """Makes `fit` learn from the worst case: it replaces each batch by what a short PGD attack makes of it.
 
-    The budget grows from 0 to `eps` over the first `ramp` of training, since a full one from the start can leave a
-    model with one answer for everything. The clean batch keeps the share `clean_weight` of the loss.
+    A model can learn to blunt a short attack. So after each epoch a longer one attacks the validation images, and the
+    best epoch is kept.
 
-    After the ramp, a `give_up` of q turns the cross-entropy −log p into (1 − p**q) / q (Zhang and Sabuncu). That loss
-    is bounded, so a small model does not spend itself on images that it cannot defend.
-
-    A `proof_weight` trains a network to be proved. It is the share of the logits that comes from their interval bounds
-    over the whole budget, and not from PGD's examples (De Palma et al.). At 1 no attack runs.
-
-    `bounds` are the inputs' range, in whose units eps is: by default those given to `fit`, or else (0, 1).
+    Attributes:
+        eps: the budget to train for.
+        norm: `linf` or `l2`.
+        steps: how many steps PGD takes.
+        step_fraction: each step's share of eps, by default 2 / steps.
+        ramp: the share of training over which the budget grows from 0. A full budget from the start can leave a model
+            with one answer for everything.
+        clean_weight: the share of the loss that the clean batch keeps.
+        give_up: after the ramp, a value q turns the cross-entropy −log p into (1 − p**q) / q (Zhang and Sabuncu). That
+            loss is bounded, so a small model does not spend itself on images that it cannot defend.
+        proof_weight: trains a network to be proved. It is the share of the logits that comes from their interval
+            bounds over the whole budget, and not from PGD's examples (De Palma et al.). At 1 no attack runs, and the
+            epoch with the most proved images is kept.
+        bounds: the inputs' range, by default that given to `fit`, or else (0, 1).
+        scale: each feature's share of the budget, as for `evaluate`.
     """
 
     eps: PositiveFloat
@@ -45,19 +54,20 @@ class Adversary:
     give_up: Share = 0.0
     proof_weight: Share = 0.0
     bounds: Any = None
+    scale: Any = None
 
     def __post_init__(self) -> None:
         as_bounds(self._range)
         if self.proof_weight and self.norm != "linf":
             raise ValueError("proof_weight is for the norm linf.")
 
-    def within(self, bounds: Bounds) -> Self:
-        """Return the same adversary, for inputs in this range."""
-        return replace(self, bounds=as_bounds(bounds))
+    def within(self, bounds: Bounds, columns: Sequence[Any] | None = None) -> Self:
+        """Return the same adversary, for inputs in this range, whose features may have names."""
+        return replace(self, bounds=as_bounds(bounds), scale=as_scale(self.scale, columns))
 
     def loss(self, model: nn.Module, images: Tensor, labels: Tensor, done: float) -> Tensor:
         """Return the loss of a batch under attack, when the share `done` of all steps is behind."""
-        budget = Budget(self.eps * (done / self.ramp if done < self.ramp else 1), self.norm, bounds=self._range)
+        budget = self._budget(done / self.ramp if done < self.ramp else 1)
         batches = [self._examples(model, images, labels, budget)] if self.proof_weight < 1 else []
         batches += [images] if self.clean_weight else []
         logits = list(as_verdict(model(torch.cat(batches))).logits.split(len(labels))) if batches else []
@@ -77,10 +87,14 @@ class Adversary:
         """Return what intervals prove, if they train alone; else what a stronger attack than the short one leaves."""
         if self.proof_weight == 1:
             with torch.no_grad():
-                leads = training_leads(model, images, labels, Budget(self.eps, bounds=self._range))
+                leads = training_leads(model, images, labels, self._budget(1))
             return ((leads <= 0).sum(1) == 1).double().mean().item()
         attack = APGD(steps=max(20, 2 * self.steps))
-        return evaluate(model, images, labels, self.eps, attack=attack, norm=self.norm, bounds=self._range)[0].accuracy
+        options: dict[str, Any] = dict(attack=attack, norm=self.norm, bounds=self._range, scale=self.scale)
+        return evaluate(model, images, labels, self.eps, **options)[0].accuracy
+
+    def _budget(self, share: float) -> Budget:
+        return Budget(share * self.eps, self.norm, bounds=self._range, scale=self.scale)
 
     def _examples(self, model: nn.Module, images: Tensor, labels: Tensor, budget: Budget) -> Tensor:
         attack = PGD(steps=self.steps, step_fraction=self.step_fraction or 2 / self.steps)

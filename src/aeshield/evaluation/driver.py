@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 from tqdm import tqdm
 
 from aeshield.attacks import Attack, RandomNoise
-from aeshield.core.budget import UNIT_RANGE, Bounds, Budget, Norm
-from aeshield.core.outcome import Outcome
+from aeshield.core.budget import UNIT_RANGE, Bounds, Budget, Norm, as_scale
+from aeshield.core.outcome import Outcome, Outcomes
+from aeshield.core.progress import bar
 from aeshield.core.verdict import Predictor, Verdict
 from aeshield.evaluation import masking
 from aeshield.evaluation.generation import AnyAttack, aim, as_attack, run_attack
@@ -18,8 +20,6 @@ from aeshield.evaluation.suite import StrongSuite
 from aeshield.intake.data import Array, Indices, as_sizes
 from aeshield.intake.job import Job, admit
 from aeshield.intake.probe import AnyModel
-
-_DELAY = 1.0  # seconds before the bar shows, on a terminal only
 
 
 def evaluate(
@@ -31,43 +31,50 @@ def evaluate(
     attack: AnyAttack | None = None,
     norm: Norm = "linf",
     bounds: Bounds = UNIT_RANGE,
+    scale: Any = None,
     clip: bool = True,
     source: AnyModel | None = None,
     targets: Array | None = None,
     draws: int | None = None,
     seed: int = 0,
     keep_images: bool = False,
-) -> list[Outcome]:
-    """Attack a classifier or a defense on images (batch, …); return one outcome an eps, in their order.
+) -> Outcomes:
+    """Attack a classifier or a defense at each budget, and return one `Outcome` for each, in their order.
 
     Args:
         model: any module or function that `adapt` can make sense of.
-        images: a tensor, an array or a frame; or a loader or a dataset, which brings its own labels.
+        images: (batch, …), as a tensor, an array or a frame; or a loader or a dataset, which brings its own labels.
         labels: the true classes (batch,): indices, one-hot rows, or the model's own names for them.
+        eps: one budget or a list of them, in the images' units. 0 gives the clean accuracy.
         attack: one of ours, of Foolbox or of ART, or a function (model, images, labels, budget) that returns
             examples. Leave it out for the strong suite.
-        bounds: the images' (low, high), in whose units eps is: numbers, or arrays with one entry a channel or a
-            feature.
+        norm: `linf` limits the change of each value, and `l2` the length of the whole change.
+        bounds: the images' (low, high): numbers, or arrays with one entry a channel or a feature.
+        scale: each feature's share of the budget: feature i may move by `eps * scale[i]`, and 0 fixes it. For a
+            frame it may be a mapping of column names, in which a column that is left out has 1.
         clip: whether examples stay inside `bounds`.
-        source: the model that the attacker sees, if that is not `model`.
+        source: the model that the attacker sees, if that is not `model`: a bare classifier, or another one.
         targets: the class (batch,) that the attacker wants for each image; by default any wrong one.
         draws: how many of a random model's answers the attacker averages, by default 10. Scoring takes one fresh
             draw for each image.
+        seed: seeds the attacks and the model. The caller's own random streams are left as they were.
         keep_images: whether each outcome holds its adversarial images.
     """
     job = admit(model, images, labels, bounds)
     seen = job if source is None else Job.of(source, job.data._replace(labels=Indices(job.labels)))
     images, sizes = seen.images, as_sizes(eps, job.images)
-    budgets = [Budget(size, norm, clip, job.data.bounds or bounds) for size in sorted(set(sizes))]
+    budgets = [
+        Budget(size, norm, clip, job.data.bounds or bounds, as_scale(scale, job.data.columns))
+        for size in sorted(set(sizes))
+    ]
     attack = None if attack is None else as_attack(attack, targeted=targets is not None)
     if not any(sizes):  # clean accuracy needs no gradient
         attack = RandomNoise()
     goal = aim(seen, targets=None if targets is None else Indices(job.targets(targets)), draws=draws)
     goal = replace(goal, stop_early=source is None and not seen.is_random and goal.draws == 1)
     outcomes: dict[float, Outcome] = {}
-    bar = tqdm(total=len(budgets), desc="evaluate", unit="eps", disable=None, leave=False, delay=_DELAY, miniters=0)
-    with seen.running(seed), bar:
-        goal = replace(goal, model=_reporting(goal.model, bar))
+    with seen.running(seed), bar("evaluate", total=len(budgets)) as progress:
+        goal = replace(goal, model=_reporting(goal.model, progress))
         doubts = masking.unaveraged_randomness(seen.is_random, goal.draws)
         if attack is None:
             run = StrongSuite(goal, images, jumps=masking.jumping_scores(seen)).run
@@ -87,19 +94,19 @@ def evaluate(
             if budget.eps > 0:
                 warnings += doubts + masking.rising_curve(outcomes.values(), outcome)
             outcomes[budget.eps] = replace(outcome, images=examples if keep_images else None, warnings=warnings)
-            bar.update()
-    return [outcomes[size] for size in sizes]
+            progress.update()
+    return Outcomes(outcomes[size] for size in sizes)
 
 
-def _reporting(model: Predictor, bar: tqdm) -> Predictor:
+def _reporting(model: Predictor, progress: tqdm) -> Predictor:
     """Return the model, counting its queries on the bar: one budget can take minutes, of a length not known ahead."""
     queries = 0
 
     def counted(images: Tensor) -> Tensor | Verdict:
         nonlocal queries
         queries += len(images)
-        bar.set_postfix_str(f"{queries:,} queries", refresh=False)
-        bar.update(0)
+        progress.set_postfix_str(f"{queries:,} queries", refresh=False)
+        progress.update(0)
         return model(images)
 
-    return model if bar.disable else counted
+    return model if progress.disable else counted

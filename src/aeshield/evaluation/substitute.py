@@ -83,7 +83,7 @@ def _questions(substitute: Substitute, images: Tensor, examples: Tensor, left: T
     starts, ways = images[picks], (examples - images)[picks]
     noise, blend = (per_image(most * torch.rand(count), starts).to(starts) for most in (_NOISE * budget.eps, _BLEND))
     starts = starts.lerp(images[torch.randint(len(images), (count,))], blend)
-    starts += noise * budget.steepest(torch.randn_like(starts))
+    starts += noise * budget.along(budget.scaled(torch.randn_like(starts)))
 
     def points(along: Tensor) -> Tensor:
         return budget.clipped_(torch.addcmul(starts, per_image(along, starts), ways))

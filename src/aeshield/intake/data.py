@@ -138,7 +138,7 @@ def as_sizes(eps: Any, images: Tensor) -> list[float]:
     if sizes.size > 1 and (sizes.ndim > 1 or each_feature or each_channel):
         raise ValueError(
             f"eps has the shape {sizes.shape}, as if each feature or channel had a budget of its own, but one eps "
-            "holds for all. Scale the features so that one does. For a sweep of budgets, pass a plain list."
+            "holds for all. Give those as scale=, with eps=1. For a sweep of budgets, pass a plain list."
         )
     return sizes.ravel().tolist()
 

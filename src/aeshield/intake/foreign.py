@@ -65,7 +65,9 @@ def confine(examples: Array, images: Tensor, budget: Budget) -> tuple[Tensor, tu
     examples = _like(examples, images)
     finite = examples.isfinite().flatten(1).all(dim=1)
     inside = budget.project(torch.where(per_image(finite, images), examples, images), around=images)
-    rounding = max(_ROUNDING, 2 * torch.finfo(images.dtype).eps) * (images.abs() + budget.eps)
+    rounding = max(_ROUNDING, 2 * torch.finfo(images.dtype).eps) * (
+        images.abs() + budget.scaled(torch.full_like(images, budget.eps))
+    )
     strayed = ~finite | ((inside - examples).abs() > rounding).flatten(1).any(dim=1)
     warning = (
         f"The attack left its budget or the range on {int(strayed.sum())} of {len(images)} images at eps "
@@ -149,6 +151,10 @@ def _set_eps(attack: Any, eps: float) -> None:
 
 
 def _check_norm(attack: Any, order: float | str | None, budget: Budget) -> None:
+    if budget.scale is not None:
+        raise ValueError(
+            f"{type(attack).__name__} gives all features one budget, so it takes no scale. Use one of ours."
+        )
     if order is not None and float(order) != _ORDERS[budget.norm]:
         raise ValueError(
             f"{type(attack).__name__} works in the L{float(order):g} norm, but the budget has norm={budget.norm!r}. "

@@ -60,7 +60,7 @@ def _run(name: str, *words: str) -> None:
 
 def _download(name: str) -> None:
     """Fetch and verify the raw files of a source, if some dataset reads them."""
-    from aeshield.datasets.download import download
+    from aeshield.datasets.download import download, places_of
     from aeshield.pipeline.params.reading import load_params
     from aeshield.pipeline.tickets import source_of
 
@@ -73,5 +73,4 @@ def _download(name: str) -> None:
             unused.touch()  # or DVC would warn of an empty output
         return
     unused.unlink(missing_ok=True)
-    places = [place for entry in source["from"] for place in entry.items()]
-    print(f"{name}: verified, from {download(source['sha256'], places, folder)}")
+    print(f"{name}: verified, from {download(source['sha256'], places_of(source), folder)}")

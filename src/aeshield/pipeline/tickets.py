@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from aeshield.datasets.download import KNOWN
+from aeshield.datasets.download import KNOWN, SPLITTING
 from aeshield.pipeline import paths, shelf
 from aeshield.pipeline.files import files_through_links, md5_of, read_json, write_json
 from aeshield.pipeline.fingerprints import PACKAGE, Fingerprints, digest
@@ -40,12 +40,7 @@ def survey() -> None:
         entry = params.datasets[name]
         path, options = Path(entry.path), entry.model_dump(exclude_none=True)
         if path.parent == paths.RAW and path.name in params.sources:
-            # A source gives its validation images from its test set, at random, as the papers do.
-            options = {
-                "names": source_of(params, path.name)["classes"],
-                "validation_from": "test",
-                "stratify": False,
-            } | options
+            options = {"names": source_of(params, path.name)["classes"]} | SPLITTING | options
         code = code_of(fingerprints, [f"{_WORK}.preparing"], _linked_folders(path), with_prose=False)
         write_json(paths.SURVEY / f"{name}.json", {"options": options, "code": code})
     fingerprints.save()
@@ -87,9 +82,7 @@ def _tickets(datasets: dict[str, str], fingerprints: Fingerprints) -> dict[str, 
     codes, curves, scores, used = [], [], [], set()
     for dataset, params in load_params(paths.PARAMS).items():
         file = paths.dataset(dataset)
-        found, needs = try_out(
-            params, dataset, read_split(file, "validation"), read_header(file)["classes"], fingerprints
-        )
+        found, needs = try_out(params, dataset, read_split(file, "validation"), read_header(file), fingerprints)
         stages = [*SHARED_STAGES, *(f"{stage}/{name}" for stage in CLASSIFIER_STAGES for name in params.classifiers)]
         tickets |= {paths.ticket(dataset, stage): [] for stage in stages}
         for path, piece in found.pieces.items():

@@ -26,7 +26,7 @@ from aeshield.pipeline.fingerprints import Fingerprints
 from aeshield.pipeline.params.whole import Params
 from aeshield.pipeline.plan import Piece, Plan
 from aeshield.pipeline.reads import watching
-from aeshield.pipeline.work.bench import AdversarialSet, Bench
+from aeshield.pipeline.work.bench import AdversarialSet, Bench, features_of
 from aeshield.training import fit
 
 _MOST_VALUES = 2**14  # of an image: an adversarial set is held whole
@@ -44,7 +44,7 @@ class Needs:
 
 
 def try_out(
-    params: Params, dataset: str, sample: Split, classes: list[str], fingerprints: Fingerprints
+    params: Params, dataset: str, sample: Split, header: dict[str, Any], fingerprints: Fingerprints
 ) -> tuple[Plan, dict[str, Needs]]:
     """Return a dataset's plan and each piece's needs, or raise a ValueError that names the key of the first fault."""
     with _naming(dataset, f"datasets.{dataset}"):
@@ -60,7 +60,7 @@ def try_out(
     for path, piece in plan.pieces.items():
         module, function = piece.work.split(":")
         recipe = piece.settings.get("recipe") or piece.settings.get("attack") or {}
-        bench = _Trial(piece, made, sample[:_SAMPLE_SIZE], classes)
+        bench = _Trial(piece, made, sample[:_SAMPLE_SIZE], header)
         # An attack is the same on every model, unless the piece has more to try.
         alike = json.dumps(recipe) if function in ("make_set", "attack_whole") else path
         if alike not in tried and (work := _trial_of(module, function)):
@@ -75,8 +75,9 @@ def try_out(
 class _Trial(Bench):
     """Keeps what is made in memory, and checks a training's settings without a step."""
 
-    def __init__(self, piece: Piece, made: dict[str, Any], sample: Split, classes: list[str]) -> None:
-        self._piece, self._made, self._sample, self.classes, self.seed = piece, made, sample, classes, 0
+    def __init__(self, piece: Piece, made: dict[str, Any], sample: Split, header: dict[str, Any]) -> None:
+        self._piece, self._made, self._sample, self.seed = piece, made, sample, 0
+        self.classes, self.features = header["classes"], features_of(header)
 
     def split(self, name: str, image_shape: Any = None) -> Split:
         return self._sample.resized(image_shape or self._sample.image_shape)

@@ -1,46 +1,20 @@
 """Matplotlib figures of curves, counts and rates."""
 
-import io
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 
+from aeshield.report import drawing
 from aeshield.report.charts import EPS, Chart
+from aeshield.report.drawing import names_as_text, panels
 from aeshield.report.tables import COUNTS, over_seeds, system_names
 
-_COLOURS = colormaps["tab10"]
 _ATTACKERS = {
     "none": ("no attack", "#9aa0a6"),
     "blind": ("attacker does not know the defense", "#1f77b4"),
     "informed": ("attacker knows the defense", "#d62728"),
 }
-_OUTCOME_COLOURS = ["#2a9d8f", "#a8dadc", "#d62728", "#f4c27a"]
 _PROVED = "#2ca02c"
-_DASHES = ["-", "--", ":", "-."]
-
-names_as_text = rc_context({"text.parse_math": False})  # or a name with two dollar signs would be a formula
-
-
-class InlineFigure(Figure):
-    """A notebook shows a plain figure only once pyplot has been set up."""
-
-    def _repr_png_(self) -> bytes:
-        png = io.BytesIO()
-        self.savefig(png, format="png")
-        return png.getvalue()
-
-
-def panels(n_rows: int, n_columns: int, title: str, *, size: tuple[float, float], **options: Any) -> tuple[Figure, Any]:
-    """Return a figure and its (rows, columns) axes, each about `size` inches."""
-    figure = InlineFigure(figsize=(max(size[0] * n_columns + 1, 7), size[1] * n_rows + 1.2), layout="constrained")
-    figure.suptitle(title)
-    axes = figure.subplots(n_rows, n_columns, squeeze=False, **options)
-    for panel in axes.flat:
-        panel.spines[["top", "right"]].set_visible(False)
-    return figure, axes
 
 
 @names_as_text
@@ -49,12 +23,9 @@ def draw_chart(chart: Chart) -> Figure:
     figure, axes = panels(len(rows), len(columns), chart.title, size=(3.6, 2.8), sharex="col", sharey=True)
     handles = {}
     for (row, column, line), points in chart.points.groupby(["row", "column", "line"], sort=False):
-        panel, colour = axes[rows.index(row), columns.index(column)], _COLOURS(lines.index(line) % 10)
-        marker, dash = "." if len(points) < 15 else "", _DASHES[lines.index(line) // 10 % len(_DASHES)]
-        (handles[line],) = panel.plot(points.x, points.y, color=colour, marker=marker, linestyle=dash)
-        panel.fill_between(points.x, points.low, points.high, color=colour, alpha=0.12, linewidth=0)
+        panel = axes[rows.index(row), columns.index(column)]
+        handles[line] = drawing.curve(panel, points, lines.index(line), label=line)
         panel.set_title("\n".join(filter(None, [row, column])), fontsize=10)
-        panel.grid(alpha=0.25)
     for panel in axes[-1]:
         panel.set_xlabel(chart.x_label)
     for panel in axes[:, 0]:
@@ -103,10 +74,8 @@ def draw_outcomes(rates: pd.DataFrame) -> Figure:
             if (rows := table[table.attacker == attacker]).empty:
                 panel.set_axis_off()
                 continue
-            counts = rows.groupby("eps")[COUNTS].sum()
-            shares = 100 * counts.div(counts.sum(axis=1), axis=0).rename(index="{:g}".format)
-            shares.plot.bar(ax=panel, stacked=True, color=_OUTCOME_COLOURS, legend=False, rot=0, width=0.8)
-            panel.set(xlabel=EPS, ylabel="images (%)")
+            drawing.outcomes(panel, rows.groupby("eps")[COUNTS].sum())
+            panel.set_xlabel(EPS)
             panel.set_title(f"{dataset} · {system} · {rows.attack.iloc[0]}\n{_ATTACKERS[attacker][0]}", fontsize=10)
     labels = [count.replace("_", " and ") for count in COUNTS]
     figure.legend(
@@ -133,9 +102,8 @@ def draw_transfer(transfer: pd.DataFrame) -> Figure:
         grid = table.pivot(index="source", columns="classifier", values="mean").loc[
             transfer.source.unique(), sizes.index
         ]
-        _draw_grid(panel, grid, "Reds")
+        drawing.grid(panel, grid, "Reds")
         panel.set_xticks(range(len(sizes)), [f"{name}\n{size:,}" for name, size in sizes.items()])
-        panel.set_yticks(range(len(grid)), grid.index)
         panel.set(title=f"{dataset}, ε = {eps:g}", xlabel="target, and its parameters")
     for panel in axes[:, 0]:
         panel.set_ylabel("source")
@@ -150,7 +118,7 @@ def draw_game(game: pd.DataFrame) -> Figure:
     figure, axes = panels(1, len(games), title + "In brackets, how often to play each at equilibrium", size=(5.2, 3.4))
     for panel, (dataset, table) in zip(axes[0], games, strict=True):
         grid = 100 * table.pivot(index="defender", columns="attacker", values="right") / table.total.max()
-        _draw_grid(panel, grid, "Blues")
+        drawing.grid(panel, grid, "Blues")
         for side, set_ticks in (("defender", panel.set_yticks), ("attacker", panel.set_xticks)):
             shares = table.groupby(side)[f"{side}_share"].first()
             set_ticks(shares.index, [f"{turn}\n({share:.0%})" for turn, share in shares.items()])
@@ -169,27 +137,10 @@ def draw_examples(examples: pd.DataFrame, title: str) -> Figure:
     for panel in axes.flat:
         panel.set(xticks=[], yticks=[], frame_on=False)
     for row in examples.itertuples():
-        panel, images = axes[labels.index(row.label), datasets.index(row.dataset)], _grey_or_rgb(row.images)
-        if row.view == "perturbation":
-            limit = np.abs(images).max().clip(1e-6)
-            panel.imshow(np.hstack(list(0.5 + images / limit / 2)), cmap="RdBu_r", vmin=0, vmax=1)
-        else:
-            panel.imshow(np.hstack(list(images)).clip(0, 1), cmap="gray", vmin=0, vmax=1)
+        panel = axes[labels.index(row.label), datasets.index(row.dataset)]
+        drawing.images(panel, row.images, signed=row.view == "perturbation")
     for panel, label in zip(axes[:, 0], labels, strict=True):
         panel.set_ylabel(label, rotation=0, ha="right", va="center")
     for panel, dataset in zip(axes[0], datasets, strict=True):
         panel.set_title(dataset, fontsize=10)
     return figure
-
-
-def _draw_grid(panel: Any, percents: pd.DataFrame, colours: str) -> None:
-    panel.imshow(percents, cmap=colours, vmin=0, vmax=100, aspect="auto")
-    for (row, column), rate in np.ndenumerate(percents):
-        panel.text(column, row, f"{rate:.0f}", ha="center", va="center", color="white" if rate > 60 else "black")
-
-
-def _grey_or_rgb(images: list) -> np.ndarray:
-    """Return (count, height, width, 1 or 3). Any other number of channels is averaged."""
-    planes = np.array(images, dtype=float)
-    planes = planes.reshape(*planes.shape[:3], -1)
-    return planes if planes.shape[3] == 3 else planes.mean(axis=3, keepdims=True)

@@ -88,7 +88,7 @@ def by_study(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
     A row of an informed attack in L∞ has the percentage that is `proved` too, if there is a proof.
     """
-    rates, proofs = percentages(tables["results"]), tables["proofs"]
+    rates, proofs = percentages(tables["results"]), tables.get("proofs", pd.DataFrame(columns=_COLUMNS["proofs"]))
     proved = proofs[_PROOF].assign(threat="adaptive", norm="linf", proved=_percent(proofs.proved, proofs.total))
     rates = rates.merge(proved, "left") if len(proved) else rates.assign(proved=math.nan)
     return tables["curves"].merge(rates, on=CURVE)

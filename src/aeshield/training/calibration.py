@@ -13,7 +13,8 @@ from aeshield.intake.running import first_weight
 def calibrate(model: Any, images: Array, *, coverage: float = 0.95, bounds: Bounds = UNIT_RANGE) -> Reject:
     """Return the model with the strictest threshold on its confidence that answers `coverage` of these clean images.
 
-    Use images that it was not trained on, and score it on others.
+    Its confidence is half its margin, plus its fidelity if it has one. The result returns a `Verdict`. Use images
+    that the model was not trained on, and score it on others.
     """
     if not 0 < coverage <= 1:
         raise ValueError(f"coverage is the share of clean images to answer, above 0 and at most 1, got {coverage}.")

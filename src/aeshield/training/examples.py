@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import affine_grid, grid_sample
 
-from aeshield.core.budget import UNIT_RANGE, Bounds
+from aeshield.core.budget import UNIT_RANGE, Bounds, as_bounds
 from aeshield.core.model import Model
 from aeshield.core.verdict import judge
 from aeshield.intake.data import Data, as_tensor, check_columns, is_one_hot, read_data
@@ -33,6 +33,7 @@ class Course:
     jitter: float = 0.0
     generators: Sequence[Any] = ()
     scored_at_once: int = 1000
+    resampling: str = "bilinear"
 
     def accuracy(self) -> float:
         """Return the share of the validation images that is right, under attack if there is an adversary."""
@@ -76,7 +77,7 @@ def course_of(
         watched = held_out.images.reshape(len(labels), *job.images.shape[1:]), labels
     if jitter:
         check_pictures(job.images)
-    adversary = adversary and adversary.within(data.bounds or UNIT_RANGE)
+    adversary = adversary and adversary.within(data.bounds or UNIT_RANGE, data.columns)
     at_once = job.batch_size() if watched else Course.scored_at_once
     return Course(job.model, job.images, job.labels, watched, adversary, jitter, job.generators, at_once)
 
@@ -89,14 +90,14 @@ def batch_sizes(count: int, batch_size: int) -> list[int]:
     return [batch_size] * full + [rest] * (rest > 0)
 
 
-def jittered(images: Tensor, amount: float) -> Tensor:
+def jittered(images: Tensor, amount: float, resampling: str = "bilinear") -> Tensor:
     """Shift, turn, stretch and shear each of images (batch, channels, height, width) at random.
 
     Each entry of its affine map, in which the image spans −1 to 1, moves by a normal draw of deviation `amount`.
     """
     maps = (torch.eye(2, 3) + amount * torch.randn(len(images), 2, 3)).to(images)
     grid = affine_grid(maps, list(images.shape), align_corners=False)
-    return grid_sample(images, grid, padding_mode="border", align_corners=False).clamp_(*images.aminmax())
+    return grid_sample(images, grid, resampling, padding_mode="border", align_corners=False).clamp_(*images.aminmax())
 
 
 def check_pictures(images: Tensor) -> None:
@@ -107,7 +108,7 @@ def check_pictures(images: Tensor) -> None:
 def _one_range(bounds: Bounds | None, adversary: Opponent | None) -> Bounds | None:
     if adversary is None or adversary.bounds is None:
         return UNIT_RANGE if adversary and bounds is None else bounds
-    if bounds is not None and adversary.within(bounds).bounds != adversary.within(adversary.bounds).bounds:
+    if bounds is not None and as_bounds(bounds) != as_bounds(adversary.bounds):
         raise ValueError(f"fit has bounds={bounds}, and its adversary {adversary.bounds}. Give them once.")
     return adversary.bounds
 

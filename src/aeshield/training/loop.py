@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +35,7 @@ def fit(
     weight_decay: float = 0.0,
     beta2: float = 0.999,
     jitter: float = 0.0,
+    resampling: Literal["bilinear", "nearest"] = "bilinear",
     adversary: Opponent | None = None,
     penalties: Penalties | None = None,
     validation: Any = None,
@@ -42,16 +44,20 @@ def fit(
     resume: Path | None = None,
     name: str = "training",
 ) -> History:
-    """Train `model` in place with AdamW, and leave it in evaluation mode.
+    """Train `model` in place with AdamW, and leave it in evaluation mode. Return each epoch's loss and accuracy.
 
     Args:
-        inputs: a tensor, an array or a frame; or a loader or a dataset, which is read once and brings its targets.
+        inputs: a tensor, an array or a frame; or a loader or a split, which is read once and brings its targets.
         targets: labels for a classifier; images for an autoencoder, by default its inputs.
-        schedule: `constant`; `cosine`, from `lr` to 0; or `one_cycle`, which first rises to `lr`.
+        schedule: `constant`; `cosine`, from `lr` to 0; or `one_cycle`, which first rises to `lr`, over
+            15% of the steps.
         beta2: how slowly Adam forgets the size of past gradients. A lower one suits gradients that shrink fast.
         jitter: how far a classifier's images are moved and warped at random; 0.05 is about a pixel in 40.
+        resampling: how jitter finds a moved pixel. `nearest` makes no new greys, which suits a model with thresholds.
         adversary: for adversarial training of a classifier.
-        penalties: extra loss terms with their weights, such as `{"fidelity": 0.5}`.
+        penalties: extra loss terms with their weights, such as `{"fidelity": 0.5}`. The name x calls each part's
+            method `x_penalty(inputs)`: a subspace encoder has `fidelity`, and a re-uploading VQC `lipschitz`. A
+            function (model, inputs) may stand for the name.
         validation: a classifier's (images, labels). The epoch with the best accuracy on them, under attack if there
             is an adversary, is kept. An adversary without them watches the first 2,000 training images.
         bounds: the inputs' (low, high), which an adversary keeps to. It has its own by default, and those are (0, 1).
@@ -68,6 +74,7 @@ def fit(
         raise ValueError(f"beta2 must be at least 0 and under 1, got {beta2}.")
     with torch.inference_mode(False):
         course = course_of(model, inputs, targets, validation, bounds=bounds, adversary=adversary, jitter=jitter)
+        course = replace(course, resampling=resampling)
         objective = Objective(course.model, course.adversary, penalties)
         keeps_best = bool(course.validation)
         progress = Progress(model, weight_decay=weight_decay, beta2=beta2, keeps_best=keeps_best) if epochs else None
@@ -109,7 +116,7 @@ def descend(
                 for batch, rows in enumerate(torch.randperm(len(inputs)).to(inputs.device).split(sizes)):
                     done = (epoch + batch / n_batches) / epochs
                     chosen = inputs.index_select(0, rows)
-                    chosen = jittered(chosen, course.jitter) if course.jitter else chosen
+                    chosen = jittered(chosen, course.jitter, course.resampling) if course.jitter else chosen
                     loss, gradients = objective(chosen, targets.index_select(0, rows), progress.weights, done)
                     total += loss * len(rows)
                     if not math.isfinite(total):

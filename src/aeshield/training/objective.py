@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,7 @@ class Opponent(Protocol):
     @property
     def bounds(self) -> Bounds | None: ...
 
-    def within(self, bounds: Bounds) -> Self: ...
+    def within(self, bounds: Bounds, columns: Sequence[Any] | None = None) -> Self: ...
 
     def loss(self, model: nn.Module, images: Tensor, labels: Tensor, done: float) -> Tensor: ...
 

@@ -34,6 +34,7 @@ Index = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=2, le=4096)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Scale = list[Annotated[float, Field(ge=0)]] | dict[str, Annotated[float, Field(ge=0)]] | None
 Eps = Annotated[Distinct[Positive], Field(min_length=1), BeforeValidator(_expand_grid), AfterValidator(sorted)]
 
 
@@ -85,6 +86,7 @@ class Training(Section):
 class TrainingFromScratch(Training):
     starts: Count = 1
     jitter: Annotated[float, Field(ge=0)] = 0.0
+    resampling: Literal["bilinear", "nearest"] = "bilinear"
     adversary: dict[str, Any] | None = None
 
 
@@ -134,6 +136,7 @@ class Examples(Section):
 
     eps: Eps
     labels: Labels = "predicted"
+    scale: Scale = None
 
 
 class Defense(Trained):
@@ -162,6 +165,7 @@ class Defense(Trained):
 class Attack(Kind):
     eps: Eps
     norm: Literal["linf", "l2"] = "linf"
+    scale: Scale = None
     clip: bool = True
     labels: Labels = "given"
     n_images: Count | None = None
@@ -170,4 +174,4 @@ class Attack(Kind):
     shown_as: Name | None = None
 
     def settings(self) -> dict[str, Any]:
-        return self.recipe("eps", "norm", "clip", "labels", "n_images", "with_validation", "draws")
+        return self.recipe("eps", "norm", "scale", "clip", "labels", "n_images", "with_validation", "draws")

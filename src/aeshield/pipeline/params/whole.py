@@ -19,6 +19,7 @@ from aeshield.pipeline.params.tables import (
     Kind,
     Name,
     Positive,
+    Scale,
     Section,
     Source,
     Training,
@@ -41,6 +42,7 @@ class Game(Section):
     rounds: Count
     n_images: Count
     eps: Positive
+    scale: Scale = None
     attack: Kind
     dae: Training
     code_classifier: Training
@@ -142,6 +144,8 @@ class Params(Section):
     def _check_parts(self, key: str, study: Study) -> None:
         if bool(study.transfer.sources) != bool(study.transfer.attacks) and study.classifiers:
             raise ValueError(f"{key}.transfer needs both `sources` and `attacks`, or neither")
+        if any(self.attacks[name].scale for name in study.certify):
+            raise ValueError(f"{key}.certify finds radii, so its attacks take no `scale`")
         if study.retained and "none" not in study.defenses:
             raise ValueError(f"{key}.retained compares with the defense `none`, so add that to its defenses")
         mixed = [self.attacks[name] for name in (study.mixed.attacks if study.mixed else ())]

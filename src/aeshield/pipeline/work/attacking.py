@@ -35,15 +35,24 @@ def make_set(bench: Bench, attack: Mapping[str, Any]) -> None:
     if options["attack"] == FGSM() and attack["norm"] == "linf" and options["draws"] == 1:
         bench.write_set(AdversarialSet(gradient_signs(model, clean.images, labels), {}))
         return
-    eps, norm, clip = attack["eps"], attack["norm"], attack["clip"]
+    eps, norm, clip, scale = attack["eps"], attack["norm"], attack["clip"], bench.scale(attack)
     if options["attack"] is None:
         outcomes = evaluate(
-            model, clean.images, labels, eps, norm=norm, clip=clip, source=model, keep_images=True, **options
+            model,
+            clean.images,
+            labels,
+            eps,
+            norm=norm,
+            clip=clip,
+            scale=scale,
+            source=model,
+            keep_images=True,
+            **options,
         )
         sweep: Any = ((outcome.images, outcome.warnings) for outcome in outcomes)
     else:
         sweep = generate_each(
-            model, clean.images, labels, budgets=[Budget(size, norm, clip) for size in eps], **options
+            model, clean.images, labels, budgets=[Budget(size, norm, clip, scale=scale) for size in eps], **options
         )
     stored, warnings = clean.images.new_empty(len(eps), *clean.images.shape), dict[str, Any]()
     for index, (examples, doubts) in enumerate(tqdm(sweep, desc=bench.folder.name, total=len(eps), unit="eps")):
@@ -62,6 +71,7 @@ def training_signs(bench: Bench, labels: str) -> None:
 def try_out(bench: Bench, attack: Mapping[str, Any], **_: Any) -> None:
     """A try on one pixel finds what only the attack knows, such as a norm that it lacks. A user's may need images."""
     made, budget = make_attack(attack), Budget(0.1, attack.get("norm", "linf"))
+    Budget(0.1, scale=bench.scale(attack)).box(bench.split("test").images)
     if attack["target"]:
         as_attack(made, targeted=False)
     elif made:

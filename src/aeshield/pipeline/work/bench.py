@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from aeshield.core.budget import as_scale
 from aeshield.core.checkpoint import load, save
 from aeshield.core.files import read_tensors, write_tensors
 from aeshield.core.model import Model, Shape
@@ -32,7 +33,8 @@ class AdversarialSet(NamedTuple):
 class Bench:
     def __init__(self, piece: Mapping[str, Any], dataset: str, seed: int, folder: Path, resume: Path) -> None:
         self.dataset, self.seed, self.folder = dataset, seed, folder
-        self.classes = read_header(paths.dataset(dataset))["classes"]
+        header = read_header(paths.dataset(dataset))
+        self.classes, self.features = header["classes"], features_of(header)
         self._order, self._resume, self._device = piece, resume, choose_device(piece["machine"]["device"])
 
     def split(self, name: str, image_shape: Shape | None = None) -> Split:
@@ -44,6 +46,10 @@ class Bench:
         if attack["with_validation"] and not attack.get("test_only"):
             images += self.split("validation", image_shape)
         return images[: attack["n_images"]]
+
+    def scale(self, settings: Mapping[str, Any]) -> Any:
+        """Return the `scale` of an attack, an adversary or some examples, in the order of the features."""
+        return as_scale(settings.get("scale"), self.features)
 
     def load(self, role: str) -> Model:
         return _model(self._input(role) / "model.safetensors", tuple(self._order["targets"]), self._device)
@@ -82,6 +88,10 @@ class Bench:
 
     def _input(self, role: str) -> Path:
         return paths.work(self.dataset, self.seed) / self._order["inputs"][role]
+
+
+def features_of(header: Mapping[str, Any]) -> Sequence[str] | None:
+    return (header["preprocessing"] or {}).get("features")
 
 
 def run_piece(piece: Mapping[str, Any], dataset: str, seed: int, folder: Path, resume: Path) -> None:

@@ -76,7 +76,7 @@ def unpack_set(
     stored, warnings = bench.read_set(role)
     own = bench.sample(attack, stored.shape[-3:]).images  # type: ignore[arg-type]
     for index, eps in enumerate(attack["eps"]):
-        budget = Budget(eps, attack["norm"], attack["clip"])
+        budget = Budget(eps, attack["norm"], attack["clip"], scale=bench.scale(attack))
         images = (
             stored[index, : len(own)] if stored.is_floating_point() else step_by_signs(own, stored[: len(own)], budget)
         )

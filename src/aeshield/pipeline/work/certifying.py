@@ -20,7 +20,8 @@ def prove(bench: Bench, row: Mapping[str, Any], attack: Mapping[str, Any]) -> No
     """Set what is proved in L∞ beside what the informed attack left, image by image."""
     model, records, sizes = bench.load("model"), Records(bench, **row), [0.0, *attack["eps"]]
     bounds = UNIT_RANGE if attack["clip"] else (-math.inf, math.inf)
-    found = _certified(records, model, bench.sample(attack, model.image_shape), eps=sizes, bounds=bounds, radii=False)
+    sample = bench.sample(attack, model.image_shape)
+    found = _certified(records, model, sample, eps=sizes, bounds=bounds, scale=bench.scale(attack), radii=False)
     if found and found.proved is not None:
         held = bench.read_held("attacked")
         for eps, attacked, proved in zip(sizes, held, found.proved.cpu(), strict=True):

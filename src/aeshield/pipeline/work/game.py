@@ -32,7 +32,9 @@ class Equilibrium(NamedTuple):
     value: float
 
 
-def play(bench: Bench, classifier: str, rounds: int, n_images: int, eps: float, attack: Any, **trainings: Any) -> None:
+def play(
+    bench: Bench, classifier: str, rounds: int, n_images: int, eps: float, scale: Any, attack: Any, **trainings: Any
+) -> None:
     """Record every attacker against every defender, and save the defenders.
 
     Defender 0 is the study's defense, and attacker 0 is FGSM on the bare classifier. Attacker r + 1 knows defender r,
@@ -40,7 +42,7 @@ def play(bench: Bench, classifier: str, rounds: int, n_images: int, eps: float, 
     """
     target, defenders, records = bench.load("target"), [bench.load("model")], Records(bench, classifier=classifier)
     train, test = bench.split("train", target.image_shape), bench.split("test", target.image_shape)[:n_images]
-    examples = partial(generate, budget=Budget(eps), seed=bench.seed)
+    examples = partial(generate, budget=Budget(eps, scale=bench.scale({"scale": scale})), seed=bench.seed)
     informed = partial(examples, attack=attacking.make_attack(attack))
     attackers: list[Attacker] = [partial(examples, target, attack=FGSM()), partial(informed, defenders[0])]
     for turn in range(1, rounds + 1):

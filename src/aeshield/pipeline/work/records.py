@@ -11,7 +11,7 @@ from torch import Tensor
 
 from aeshield.core.model import Model
 from aeshield.core.outcome import Outcome
-from aeshield.defenses.defense import Defense
+from aeshield.defenses.defense import Defense, purified_images
 from aeshield.defenses.reject import Signals
 from aeshield.evaluation.scoring import risk_coverage_curve, roc_curve
 from aeshield.pipeline.work.bench import Bench
@@ -68,10 +68,7 @@ class Records:
         if self.shared["defense"] == "none":
             views = {"clean": clean, "attacked": attacked, "perturbation": attacked - clean}
         elif isinstance(model, Defense) and not isinstance(model.classifier, Defense):
-            purified, _ = model.purify(attacked)
-            if getattr(model.front, "kind", "") == "qae":  # its output has unit length, and no brightness of its own
-                purified = purified / purified.amax((1, 2, 3), keepdim=True).clamp_min(1e-6)
-            views = {"purified": purified} if purified.shape == attacked.shape else {}
+            views = {} if (purified := purified_images(model, attacked)) is None else {"purified": purified}
         for view, images in views.items():
             self.add(
                 "examples",

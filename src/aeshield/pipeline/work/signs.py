@@ -1,6 +1,7 @@
 """FGSM's examples rebuilt from stored signs, and the noisy training set that a denoiser makes of them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,14 +11,19 @@ from aeshield.core.budget import Budget
 
 def step_by_signs(clean: Tensor, signs: Tensor, budget: Budget) -> Tensor:
     # Not `budget.project`: a step of ±eps is inside the ball already, and this runs on a thousand whole test sets.
-    attacked = signs.float().mul_(budget.eps).add_(clean)
+    attacked = budget.scaled(signs.float()).mul_(budget.eps).add_(clean)
     return attacked.clamp_(0, 1) if budget.clip else attacked
 
 
-def noisy_training_set(clean: Tensor, signs: Tensor, eps: Sequence[float]) -> Tensor:
+def noisy_training_set(clean: Tensor, signs: Tensor, eps: Sequence[float], scale: Any = None) -> Tensor:
     """Return the images, then each once more, an equal share attacked at each eps.
 
     A dataset's order is random, so consecutive shares are random ones.
     """
-    shares = zip(clean.tensor_split(len(eps)), signs.tensor_split(len(eps)), map(Budget, eps), strict=True)
+    shares = zip(
+        clean.tensor_split(len(eps)),
+        signs.tensor_split(len(eps)),
+        (Budget(size, scale=scale) for size in eps),
+        strict=True,
+    )
     return torch.cat([clean, *(step_by_signs(*share) for share in shares)])

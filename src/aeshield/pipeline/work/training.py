@@ -68,7 +68,9 @@ def retrained(bench: Bench, name: str, recipe: Recipe) -> None:
 
 
 def _with_examples(bench: Bench, clean: Split, recipe: Recipe) -> Tensor:
-    return noisy_training_set(clean.images, bench.read_set("signs").stored, recipe["examples"]["eps"])
+    return noisy_training_set(
+        clean.images, bench.read_set("signs").stored, recipe["examples"]["eps"], bench.scale(recipe["examples"])
+    )
 
 
 def _trained(bench: Bench, name: str, recipe: Recipe, inputs: Tensor, targets: Tensor, **parts: Any) -> Model:
@@ -107,7 +109,9 @@ def _fitted(
         # By name, so that the fingerprint of other training leaves the attacks out.
         make_adversary = import_module("aeshield.evaluation.adversary").Adversary
         try:
-            settings["adversary"] = make_adversary(**settings["adversary"])
+            settings["adversary"] = make_adversary(
+                **settings["adversary"] | {"scale": bench.scale(settings["adversary"])}
+            )
         except ValidationError as error:
             raise ValueError(describe_faults(error, under="train.adversary").strip()) from None
         settings["validation"] = bench.split("validation", inputs.shape[1:])[:WATCHED_IMAGES]  # type: ignore[arg-type]

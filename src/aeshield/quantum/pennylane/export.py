@@ -28,6 +28,10 @@ def to_qnode(model: CircuitModel | Imported, device: Any = None, **options: Any)
     A VQC's gives a list of its logits, and an imported circuit's the list of its measurements. A QAE's gives the
     probabilities of the decoded wires and the SWAP test's ⟨Z⟩. `device` is a PennyLane device, or a name to which
     `options` go; by default `default.qubit`, or `default.mixed`.
+
+    Noise needs a device with channels, so for hardware export `with_noise(model, shots=…)`. A QAE takes
+    2 × `n_trash` + 1 more wires, the last being the SWAP test's ancilla. In an imported circuit the wires are numbered
+    from 0, and a measurement in mid-circuit has become controlled gates.
     """
     image_shape = _input_shape(model)
     twin: Any = with_noise(model, shots=model.shots, noise=model.noise).cpu().double().requires_grad_(False)
@@ -52,7 +56,11 @@ def to_qnode(model: CircuitModel | Imported, device: Any = None, **options: Any)
 
 
 def to_qasm(model: CircuitModel | Imported, image: Tensor) -> str:
-    """Return OpenQASM 2.0 that prepares one image, runs the model without noise, and measures wire i into c[i]."""
+    """Return OpenQASM 2.0 that prepares one image, runs the model without noise, and measures wire i into c[i].
+
+    Its gates are `rx`, `ry`, `rz`, `cx` and `cz`. An imported circuit's text ends before any turn into another basis,
+    and cannot hold channels or a post-selection.
+    """
     if image.numel() != math.prod(shape := _input_shape(model)):
         raise ValueError(f"to_qasm takes one image of shape {shape}, got {tuple(image.shape)}.")
     if not (image.isfinite().all() and all(weights.isfinite().all() for weights in model.parameters())):

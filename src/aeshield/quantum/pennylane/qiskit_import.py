@@ -43,10 +43,11 @@ def from_qiskit(
     Args:
         circuit: an `EstimatorQNN` or a `SamplerQNN`; a `TorchConnector` or a fitted classifier around one, which
             brings its weights; a feature map, with its `ansatz`; or a whole circuit, with its `input_params`.
-        input_params, weight_params: parameters or their names, in order. Those of one kind are enough. With no
-            inputs among them, the inputs are the first state's amplitudes.
+        input_params: parameters or their names, in order. With none, the inputs are the first state's amplitudes.
+        weight_params: likewise. Those of one kind are enough.
         observables: one output each. Without them, the outputs are the probabilities of the readings.
-        interpret, output_shape: as a `SamplerQNN` takes them.
+        interpret: groups the readings, as in a `SamplerQNN`.
+        output_shape: the number of those groups.
         weights: by default uniform in (−1, 1), as a `TorchConnector` draws them.
     """
     if (network := getattr(circuit, "neural_network", None)) is not None:
