@@ -4,6 +4,7 @@ use_directory_urls: false # so that the manual opens from a folder, with no serv
 theme: {name: readthedocs, highlightjs: false, navigation_depth: 2}
 extra_css: [manual.css]
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
+exclude_docs: "*.py"
 not_in_nav: figures/*.md
 
 markdown_extensions:
@@ -19,6 +20,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/dataclass_signatures.py]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false

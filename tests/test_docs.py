@@ -32,7 +32,7 @@ def test_the_study_tutorial_runs_from_init_to_the_table(tmp_path, sample_folder,
     project = Project(tmp_path / "my-study", **isolating_variables(tmp_path), **someone)
     YAML().dump(params, project / "params.yaml")
     shown, moved, _ = (project.run("sh", "-ec", step) for step in steps)
-    assert "digits.circuit.blur.proved" in shown
+    assert '"proved":' in shown
     assert "Running stage 'train" not in moved
     assert re.search(r"digits\.\w+\.blur\.", moved)
     assert ".none." not in moved

@@ -108,6 +108,7 @@ def test_the_shell_takes_shares_by_their_columns(tmp_path, monkeypatch, capsys):
     data, model = aeshield.load_dataset("t.csv"), aeshield.MLP(image_shape=(1, 1, 2), n_classes=2, hidden=[])
     model.load_state_dict({"layers.0.weight": torch.eye(2), "layers.0.bias": torch.zeros(2)})
     aeshield.save(model, "m.safetensors", classes=data.classes, preprocessing=data.preprocessing)
+    assert evaluate(model, data.test[:2], eps=0.3, scale={"a=b": 0})[0].accuracy == 1
     for shares, left in [([], "0"), (["--scale", "a=b=0"], "10")]:
         assert not main(["certify", "m.safetensors", "t.csv", "--eps", "0.3", *shares])
         assert capsys.readouterr().out.splitlines()[-1].split()[4:6] == [left, left]

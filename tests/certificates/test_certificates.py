@@ -116,7 +116,7 @@ def test_misclassified_and_black_images_have_radius_zero():
         (lambda vqc: nn.Sequential(nn.Sigmoid(), vqc), "linear front end.*Give eps"),
         (lambda vqc: nn.Sequential(nn.Flatten(), nn.Linear(16, 3)), "no circuit.*Give eps"),
         (lambda vqc: Defense(front=QAE(n_qubits=4, n_layers=1), classifier=vqc), r"model.front \(QAE\)"),
-        (lambda vqc: nn.Sequential(vqc, nn.Linear(3, 3)), r"ends in model\[1\] \(Linear\)"),
+        (lambda vqc: nn.Sequential(vqc, nn.Tanh()), r"ends in model\[1\] \(Tanh\)"),
     ],
 )
 def test_other_models_have_no_radii(build, message):

@@ -97,7 +97,7 @@ UNKNOWN = {
     "Apply": lambda: nn.Sequential(Apply(lambda x: x.exp_()), vqc()),
     "not linear": lambda: nn.Sequential(nn.Hardtanh(-5000, 5000), vqc()),
     "BatchNorm": lambda: nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False), vqc()),
-    "calls `front`": lambda: Defense(front=lambda x: x, classifier=vqc()),
+    "model.front": lambda: Defense(front=lambda x: x.sin(), classifier=vqc()),
     "function": lambda: (lambda model: lambda x: model(x))(vqc()),
     "reject rule": lambda: aeshield.calibrate(vqc(), IMAGES),
 }

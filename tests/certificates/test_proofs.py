@@ -13,7 +13,7 @@ import aeshield
 from aeshield import CNN, MLP, VQC, Defense, Hidden, Normalize, SparseCNN, Thresholds, certify
 from aeshield.certificates.boundary import LinearFront
 from aeshield.certificates.certificate import three_counts
-from aeshield.certificates.intervals import Bounded, interval_leads
+from aeshield.certificates.intervals import Bounded, check_network, interval_leads
 from aeshield.certificates.reading import read_model
 from aeshield.certificates.semidefinite import Lead
 from aeshield.certificates.steps import Box
@@ -76,6 +76,7 @@ NETWORKS = {
 CIRCUITS = {
     "bare": vqc,
     "headed": lambda: vqc(linear_head=True),
+    "followed": lambda: nn.Sequential(vqc(), nn.Linear(3, 4), nn.Linear(4, 1)),
     "normalised": lambda: Defense(front=Normalize(image_shape=SHAPE, mean=0.2, std=0.3), classifier=vqc()),
     "blurred": lambda: Defense(front=Blur(image_shape=SHAPE), classifier=vqc()),
     "rounded": lambda: Defense(front=BitDepth(image_shape=SHAPE, bits=2), classifier=vqc()),
@@ -242,18 +243,74 @@ def through_a_view(x):
         (lambda x: x + torch.from_numpy(x.detach().numpy()).floor(), "`numpy`"),
         (lambda x: x * x, "`mul`"),
         (lambda x: torch.add(x, x, alpha=-3), "arguments"),
-        (lambda x: ((x > 0.2) + (x > 0.4)).float(), "torch.bool"),
+        (lambda x: ((x > 0.2) * (x > 0.4)).float(), "`mul`"),
         (lambda x: x.half().float(), "`half`"),
         (lambda x: x + 1e-3 * torch.randn(1), "random"),
         (lambda x: x - 1e-9 * x.mean(0, keepdim=True), "mixes the images"),
         (lambda x: x if len(x) < 8 else x.flip(3), "same steps on every batch|batch"),
         (through_a_view, "another view"),
+        (lambda x: x + (x.requires_grad_(x.requires_grad).max() > 5), "`max`"),
+        (lambda x: functional.elu_(x * 1, 1.0, 50.0), "arguments"),
+        (lambda x: (x * 1).transpose_(2, 3), "in place"),
     ],
 )
 def test_what_cannot_be_known_is_refused(function, message):
     torch.manual_seed(0)
     with pytest.raises(ValueError, match=message):
         certify(Doing(function), torch.rand(8, *SHAPE), [0] * 8, 0.01)
+
+
+def with_a_moving_constant(x):
+    level, bits = torch.zeros(1), []
+    for _ in range(3):
+        level += 0.3
+        bits.append((x > level) * 1.0 + level)
+    return bits[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_a_moving_constant,
+        lambda x: x - torch.ones(1, dtype=torch.uint8),
+        lambda x: torch.flatten(input=x * torch.tensor([True, False]), start_dim=1),
+        lambda x: torch.cat(tensors=[x[..., :1], 1 - x[..., 1:]], axis=3),
+        lambda x: functional.interpolate(x, size=82)[..., 40:42, 40:42],  # float64 reads other pixels
+        lambda x: functional.interpolate(x, scale_factor=1.2, mode="bicubic"),  # whose backward is no transpose
+    ],
+)
+def test_the_recorded_steps_are_the_models_forwards_and_backwards(function):
+    torch.manual_seed(0)
+    model, images = Doing(function).requires_grad_(False), torch.rand(8, *SHAPE)
+    bounded = Bounded.of(read_model(model, images).network, Box(images.double(), 0 * images.double()), rounding=False)
+    torch.testing.assert_close(bounded.boxes[-1].centre.float(), logits := model(images))
+    torch.testing.assert_close(bounded.leads(torch.zeros(8).long()).float(), logits[:, :1] - logits)
+
+
+def test_a_change_in_place_is_followed_from_part_to_part():
+    kept = {}
+    first, last = Doing(None), Doing(lambda x: kept["shifted"])
+    first.forward = lambda x: kept.update(shifted=x - 0.4) or kept["shifted"]
+    model, images = nn.Sequential(first, nn.ReLU(inplace=True), last), torch.zeros(2, *SHAPE)
+    assert certify(model, images, model(images).argmax(1), 0.39).proved.all()
+
+
+def test_a_function_is_proved_through_its_adapter():
+    model, _, images, labels = problem(around, 0)
+    found = certify(lambda rows: model(rows).softmax(1), images.double().numpy(), labels, 0.05).proved
+    assert torch.equal(found, certify(model, images, labels, 0.05).proved)
+    assert found.any()
+
+
+def test_the_guard_is_sharp_also_where_the_worst_rounding_is_large():
+    torch.manual_seed(0)
+    deep, images = MLP(image_shape=(1, 1, 400), n_classes=3, hidden=[256] * 5, init_std=0.09), torch.rand(4, 400)
+    with torch.no_grad():
+        network, logits = read_model(deep, images).network, deep(images).double()
+        check_network(network, images.double(), logits)
+        for wrong in (1.01 * logits, math.nan * logits):
+            with pytest.raises(ValueError, match="another function"):
+                check_network(network, images.double(), wrong)
 
 
 def test_budgets_keep_their_order_and_wrong_answers_are_never_proved():

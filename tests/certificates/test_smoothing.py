@@ -51,3 +51,11 @@ def test_it_trains_under_its_noise_and_is_saved(tmp_path):
     assert 0.4 < history.losses[-1] < 0.65  # with no noise it would be near 0
     aeshield.save(model, tmp_path / "m.safetensors")
     assert certify(aeshield.load(tmp_path / "m.safetensors"), at(0.45, -0.45), [1, 0]).smoothed_l2.min() > 0.2
+
+
+def test_a_classifier_that_shares_a_draw_is_refused_and_one_of_half_precision_counts_right():
+    coin = Smoothed(classifier=lambda x: torch.randn(2).expand(len(x), 2), sigma=0.25)
+    with pytest.raises(ValueError, match="random"):
+        certify(coin, at(0.1, 0.2), [1, 1])
+    rough = Smoothed(classifier=lambda x: half_space(x).bfloat16(), sigma=0.25)
+    assert rough.radii(at(*[0.15] * 100), torch.ones(100).long()).max() < 0.16

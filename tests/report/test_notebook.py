@@ -48,6 +48,7 @@ def test_a_proof_of_other_images_or_of_another_model_is_refused(outcomes):
 
 def test_a_notebook_shows_tables_whose_text_stays_text(outcomes):
     assert "<td>0.1</td><td>75.0%</td><td>30.1% to 95.4%</td>" in outcomes._repr_html_()
+    assert str(outcomes).splitlines()[2].split()[:3] == ["0.1", "75.0%", "30.1%"]
     warned = aeshield.Outcome(**vars(outcomes[0]) | {"warnings": ("<b>",)})
     assert "&lt;b&gt;" in warned._repr_html_()
     assert "<td>0.2</td><td>50.0%</td>" in certify(bright, IMAGES, LABELS, 0.2)._repr_html_()

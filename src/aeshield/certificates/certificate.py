@@ -16,7 +16,7 @@ from aeshield.certificates.intervals import check_network, holds_by_intervals, h
 from aeshield.certificates.reading import Parts, read_model
 from aeshield.certificates.steps import Box, Learning
 from aeshield.core.budget import OVERSHOOT, UNIT_RANGE, Bounds, Budget, as_scale, limits, widened
-from aeshield.core.outcome import html_table
+from aeshield.core.display import html_table
 from aeshield.core.progress import bar
 from aeshield.core.verdict import as_verdict, judge
 from aeshield.defenses.smoothed import Smoothed
@@ -67,12 +67,12 @@ class Certificate:
             return None
         shares = zip(self.eps, self.proved.double().mean(1).tolist(), strict=True)
         known = {"clean": f"{self.correct.double().mean():.1%}", "images": len(self.correct), "method": self.method}
-        return html_table([{"ε": f"{eps:g}", "proved": f"{share:.1%}"} | known for eps, share in shares])
+        return html_table([{"eps": f"{eps:g}", "proved": f"{share:.1%}"} | known for eps, share in shares])
 
     def __repr__(self) -> str:
-        counts = () if self.proved is None else zip(self.eps, self.proved.sum(1).tolist(), strict=True)
-        proved = ", ".join(f"{eps:g}: {count}" for eps, count in counts)
-        head = f"method={self.method!r}, total={len(self.correct)}, correct={int(self.correct.sum())}"
+        shares = () if self.proved is None else zip(self.eps, self.proved.double().mean(1).tolist(), strict=True)
+        proved = ", ".join(f"{eps:g}: {share:.4f}" for eps, share in shares)
+        head = f"method={self.method!r}, total={len(self.correct)}, clean={self.correct.double().mean():.4f}"
         return f"Certificate({head}{f', proved={{{proved}}}' if proved else ''})"
 
 
@@ -96,15 +96,11 @@ def certify(
         scale: each feature's share of the budget. With one there are no radii.
         radii: whether to find `l2`, `witness` and `linf` too, which only a circuit behind a linear front end has.
     """
-    job = admit(model, images, labels, bounds)
+    job = admit(model.classifier if type(model) is Smoothed else model, images, labels, bounds)
     sizes = [] if eps is None else [Budget(size).eps for size in as_sizes(eps, job.images)]
-    budget = Budget(0, bounds=job.data.bounds or bounds, scale=as_scale(scale, job.data.columns))
+    budget = Budget(0, bounds=job.data.bounds or bounds, scale=as_scale(scale, job.data.features))
     if type(model) is Smoothed:
-        if scale is not None:
-            raise ValueError("Smoothing adds the same noise to every feature, so its radii take no scale.")
-        with job.running("certify"):
-            likely = model.radii(job.images, job.labels)
-        return Certificate("smoothing", likely > 0, tuple(sizes), smoothed_l2=likely, confidence=model.confidence)
+        return _smoothed(model, job, budget, sizes)
     with job.running("certify"):
         proof = _Proof(job, budget)
         found = Certificate("linear" if proof.forms is None else "semidefinite", proof.correct.to(job.images.device))
@@ -128,6 +124,20 @@ def three_counts(clean: Tensor, attacked: Tensor, proved: Tensor, *, eps: float)
     return dict(total=len(clean), clean=int(clean.sum()), attacked=int(attacked.sum()), proved=int(proved.sum()))
 
 
+def _smoothed(model: Smoothed, job: Job, budget: Budget, sizes: list[float]) -> Certificate:
+    """The job is that of the classifier inside."""
+    if budget.scale is not None:
+        raise ValueError("Smoothing adds the same noise to every feature, so its radii take no scale.")
+    if job.batch_size() == 1:
+        raise ValueError(
+            "This classifier is random, and may share a draw among a batch. Its votes would then not count."
+        )
+    options: dict[str, Any] = model.config | {"classifier": job.model}
+    with job.running("certify"):
+        radii = Smoothed(**options).radii(job.images, job.labels)
+    return Certificate("smoothing", radii > 0, tuple(sizes), smoothed_l2=radii, confidence=model.confidence)
+
+
 class _Proof:
     """A model that has been read, and checked against its real answers. The arithmetic is float64, on the processor."""
 
@@ -146,7 +156,9 @@ class _Proof:
                 "BatchNorm that takes the batch's statistics. Use evaluate."
             )
         if self.forms:
-            self.forms.check_(self._exact, self._scores(self._images), "images")
+            # Moved a hair, since black and white pixels may lie right on a jump of the front end.
+            near = self._images.lerp(self._images.mean(), 1e-4) if self._parts.network.affine_from else self._images
+            self.forms.check_(near, self._scores(near), "images")
         else:
             check_network(self._parts.network, self._exact, self._scores(self._images))
         verdict = judge(job.model, self._images)

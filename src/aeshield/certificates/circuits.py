@@ -30,12 +30,10 @@ class Forms:
         self._network, self._margin, self._rounding = parts.network, parts.margin, _ROUNDING
         nodes = self._network.nodes
         forms = _forms(parts.circuit, nodes[-1].shape.numel(), n_classes)
-        if len(forms) == 1 and parts.readout is not None:
-            forms = parts.readout[0, :, None, None] * forms + parts.readout[1, :, None, None] * torch.eye(
-                forms.shape[1]
-            )
-        # The logits' range, as far as rounding goes.
-        scale = abs(getattr(parts.circuit, "logit_scale", 1))
+        scale = abs(getattr(parts.circuit, "logit_scale", 1))  # the logits' range, as far as rounding goes
+        for weight, bias in parts.heads:
+            forms, scale = _through(forms, weight, bias), scale * float(weight.norm(dim=1).max())
+        forms = _through(forms, *parts.two_classes) if len(forms) == 1 else forms
         self.span = max(float(torch.linalg.vector_norm(forms, dim=2).max()), scale)
         self.matrices = forms.div_(self.span)
         # Intervals lose nothing on a step that takes each value alone, so the form's box is the one after those.
@@ -124,7 +122,7 @@ class Forms:
 
     def _inputs(self, images: Tensor) -> Tensor:
         """Return what the circuit gets. Where rounding may take a pixel to either side of a jump, it is left out."""
-        found = []
+        found = [self.matrices[0, :0]]
         for rows in in_batches(self._network, len(images)):
             point = Box(batch := images[rows].to("cpu", torch.float64), torch.zeros_like(batch))
             centre, radius = Bounded.of(self._network, point, rounding=False).boxes[-1]
@@ -148,6 +146,13 @@ def _forms(circuit: Any, width: int, n_classes: int) -> Tensor:
         forms = twin.quadratic_forms(width)
     if not forms.isfinite().all():
         raise ValueError("The VQC's weights are not all finite, so it has no classes to certify.")
+    return forms
+
+
+def _through(forms: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Return the forms of a linear layer's outputs."""
+    forms = torch.tensordot(weight.to(forms), forms, 1)
+    forms.diagonal(dim1=1, dim2=2).add_(bias.to(forms)[:, None])
     return forms
 
 

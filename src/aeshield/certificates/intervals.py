@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from aeshield.certificates.network import Network
-from aeshield.certificates.steps import Activation, Box, Largest, dot, flat
+from aeshield.certificates.steps import Activation, Box, Largest, Stairs, dot, flat
 
 _MOST_NUMBERS = 2**19  # in one tensor, which sets how many images or bounds are taken at once
 _REFINING_NUMBERS = 2**22  # over the widest layer's width: how many values of a layer get linear bounds, at most
 _FLOAT32_RANGE = 1e30
-_SOFTMAX_ERROR = 1e-5
+_AGREEMENT = 1e-3  # of the largest logit
+_ON_JUMPS = 0.05  # the share of images that rounding may take to the other side of a jump
 _TILTING_STEPS, _TILT_PACE, _TILT_DECAY = 16, 0.5, 0.8
 
 
@@ -82,9 +83,8 @@ class Bounded:
         count = int((gains > 0).sum(1).max()) if is_relu else low.shape[1]
         order = gains.topk(min(count, max(_REFINING_NUMBERS // width, 1))).indices
         for chosen in order.split(max(_MOST_NUMBERS // (len(low) * width), 1), dim=1) if count else ():
-            units = (
-                low.new_zeros(*chosen.shape, low.shape[1]).scatter_(2, chosen[..., None], 1).view(*chosen.shape, *shape)
-            )
+            units = low.new_zeros(*chosen.shape, low.shape[1]).scatter_(2, chosen[..., None], 1)
+            units = units.view(*chosen.shape, *shape)
             low = low.scatter_reduce(1, chosen, self.least(index, units), "amax")
             high = high.scatter_reduce(1, chosen, -self.least(index, -units), "amin")
         self.boxes[index] = Box.between(low.view(len(low), *shape), high.view(len(low), *shape))
@@ -96,20 +96,21 @@ def widest(network: Network) -> int:
 
 def check_network(network: Network, images: Tensor, scores: Tensor) -> None:
     """Refuse steps that do not give a model's real scores (batch, classes) on these float64 images."""
+    n_far = 0
     for rows in in_batches(network, len(images)):
-        point = Box(images[rows], torch.zeros_like(images[rows]))
-        centre, radius = Bounded.of(network, point).boxes[-1]
-        errors = scores[rows].log() - centre if network.softmax == "softmax" else scores[rows] - centre
-        if network.softmax:  # which leaves the logits' differences, as far as they are not too large for float32
-            errors = (errors - errors.gather(1, top := centre.argmax(1, keepdim=True))).where(
-                scores[rows].abs() > 1e-20, 0
-            )
-            radius = radius + radius.gather(1, top) + _SOFTMAX_ERROR * (1 + centre.abs().amax(1, keepdim=True))
-        if centre.shape != scores[rows].shape or (errors.abs() > radius + _SOFTMAX_ERROR * centre.abs()).any():
-            raise ValueError(
-                "The model's answers are not those of the steps that it was seen to take, so a proof would be for "
-                "another function. Its forward must take the same steps on every batch; or use evaluate."
-            )
+        centre, radius = Bounded.of(network, Box(images[rows], torch.zeros_like(images[rows])), rounding=False).boxes[
+            -1
+        ]
+        # A softmax keeps the logits' differences, as far as float32 can hold them.
+        expected = getattr(centre, network.softmax)(1) if network.softmax else centre
+        tolerance = _AGREEMENT * centre.abs().amax(1).clamp_min(bool(network.softmax)) + 2 * radius.amax(1)
+        agrees = centre.shape == scores[rows].shape and (scores[rows] - expected).abs().amax(1) <= tolerance
+        n_far += len(rows) - int(torch.as_tensor(agrees).sum())
+    if n_far > _ON_JUMPS * len(images) * any(isinstance(node.step, Stairs) for node in network.nodes):
+        raise ValueError(
+            "The model's answers are not those of the steps that it was seen to take, so a proof would be for "
+            "another function. Its forward must take the same steps on every batch; or use evaluate."
+        )
 
 
 def interval_leads(network: Network, images: Box, labels: Tensor, *, rounding: bool = True) -> Tensor:
@@ -122,7 +123,7 @@ def interval_leads(network: Network, images: Box, labels: Tensor, *, rounding: b
 def holds_by_intervals(network: Network, images: Box, labels: Tensor, margin: float) -> Tensor:
     """Tell for each float64 box (batch, …) whether intervals prove that its label leads by more than `margin`."""
     leads = [interval_leads(network, images.rows(rows), labels[rows]) for rows in in_batches(network, len(labels))]
-    return _holds(torch.cat(leads), labels, margin).all(1)
+    return _holds(torch.cat(leads), labels, margin).all(1) if leads else labels.bool()
 
 
 def holds_by_lines(network: Network, images: Box, labels: Tensor, margin: float) -> Tensor:
@@ -157,7 +158,7 @@ def _tilted(network: Network, images: Box, labels: Tensor, margin: float) -> Ten
 
 def in_batches(network: Network, count: int) -> tuple[Tensor, ...]:
     """Split the rows of so many images into batches whose boxes fit in the cache."""
-    return torch.arange(count).split(max(_MOST_NUMBERS // widest(network), 1))
+    return torch.arange(count).split(max(_MOST_NUMBERS // widest(network), 1)) if count else ()
 
 
 def _holds(leads: Tensor, labels: Tensor, margin: float) -> Tensor:

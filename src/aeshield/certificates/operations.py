@@ -23,6 +23,7 @@ RULES: dict[str, Rule] = {}
 JOINS: dict[str, Rule] = {}  # for calls with several arguments that depend on the images
 
 _GELU_DIPS = {"none": -0.7517915247, "tanh": -0.7524614221}
+_MOST_WEIGHTS = 2**24
 _SILU_DIP = -1.2784645428
 
 
@@ -55,7 +56,8 @@ def moving(apply: Function, **fields: Any) -> Affine:
 
 
 def _constant(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+    is_float = isinstance(value, Tensor) and value.is_floating_point()
+    return value if is_float else torch.as_tensor(value, dtype=torch.float64)
 
 
 # ---- Moving values about
@@ -70,8 +72,9 @@ def _reshape(function: Function, x: Tensor, /, *args: Any, **kwargs: Any) -> Ste
 
 @_rule("contiguous clone detach cpu to type type_as float double")
 def _copy(function: Function, x: Tensor, /, *args: Any, **kwargs: Any) -> Step:
-    dtype = function(x, *args, **kwargs).dtype
-    _require(dtype in (torch.float32, torch.float64), f"computes in {dtype}")
+    result = function(x, *args, **kwargs)
+    _require(result.dtype in (torch.float32, torch.float64), f"computes in {result.dtype}")
+    _require(result.device == x.device, "moves to another device")
     return moving(lambda values: values, terms=int(function.__name__ in ("to", "type", "type_as", "float")))
 
 
@@ -109,20 +112,25 @@ def _cat(function: Function, parts: list[Tensor], /, dim: int = 0) -> Step:
 # ---- Sums and products
 
 
-@_rule("mean sum avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d interpolate")
+@_rule("mean sum avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d")
 def _average(function: Function, x: Tensor, /, *args: Any, **kwargs: Any) -> Step:
-    _require(function(x + 1, *args, **kwargs).min() >= 0, "has a negative divisor")
-    is_pool = "pool" in function.__name__ or "mode" in kwargs
-    # Interpolation also rounds where it samples, by a share of the image's side.
-    terms = 8 + (math.prod(x.shape[2:]) if is_pool and x.ndim > 3 else x[0].numel())
+    _require(function(torch.ones_like(x), *args, **kwargs).min() >= 0, "has a negative divisor")
+    terms = 2 + (math.prod(x.shape[2:]) if "pool" in function.__name__ and x.ndim > 3 else x[0].numel())
+    return moving(lambda values: function(values, *args, **kwargs), terms=terms, mixes=True)
 
-    def apply(values: Tensor) -> Tensor:
-        return function(values, *args, **kwargs)
 
-    if kwargs.get("mode") not in ("bicubic", "lanczos"):
-        return moving(apply, terms=terms, mixes=True)
-    # Some weights are negative, and the absolute values of all add up to less than 3.
-    return Affine(apply, lambda r: apply(3 * r.amax((2, 3), keepdim=True).expand_as(r)), terms=terms, mixes=True)
+@_rule("interpolate")
+def _interpolate(function: Function, x: Tensor, /, *args: Any, **kwargs: Any) -> Step:
+    """Which pixels it reads depends on how its own dtype rounds, so its matrix is read off in that dtype."""
+    sides, count = function(x, *args, **kwargs).shape[2:], math.prod(x.shape[2:])
+    _require(count * max(count, sides.numel()) <= _MOST_WEIGHTS, "resizes too many pixels")
+    matrix = function(torch.eye(count).to(x).view(count, 1, *x.shape[2:]), *args, **kwargs).flatten(1)
+    step = weighted(lambda values, m: (values.flatten(2) @ m).unflatten(2, sides), matrix, terms=count + 8, mixes=True)
+    probe = torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x)
+    for laid_out in (probe, probe.movedim(1, -1).contiguous().movedim(-1, 1)):
+        is_same = torch.allclose(function(laid_out, *args, **kwargs), step(probe), atol=1e-5)
+        _require(is_same, "reads other pixels in another memory layout")
+    return step
 
 
 @_rule("linear")
@@ -130,6 +138,7 @@ def _linear(function: Function, x: Tensor, /, weight: Tensor, bias: Tensor | Non
     def apply(values: Tensor, matrix: Tensor) -> Tensor:
         return matmul(values, matrix.T) if values.ndim == 2 else values @ matrix.T
 
+    _require(weight.ndim == 2, "has a weight that is no matrix")
     return weighted(apply, weight, bias, terms=weight.shape[-1] + 1, mixes=True)
 
 
@@ -181,7 +190,7 @@ def _scaled(x: Tensor, factor: Any, offset: Any = None) -> Step:
 
 RULES.update(
     add=lambda function, x, other, /: _scaled(x, 1, other),
-    sub=lambda function, x, other, /: _scaled(x, 1, -other),
+    sub=lambda function, x, other, /: _scaled(x, 1, -_constant(other)),
     rsub=lambda function, x, other, /: _scaled(x, -1, other),
     mul=lambda function, x, other, /: _scaled(x, other),
     div=lambda function, x, other, /: _scaled(x, 1 / _constant(other).double()),
@@ -245,7 +254,7 @@ def _sigmoid(function: Function, x: Tensor, /) -> Step:
 
 
 @_rule("elu")
-def _elu(function: Function, x: Tensor, /, alpha: float = 1.0, inplace: bool = False) -> Step:
+def _elu(function: Function, x: Tensor, /, alpha: float = 1.0, *, inplace: bool = False) -> Step:
     _require(0 < alpha <= 1, "has an alpha outside (0, 1]")
     return Activation(partial(functional.elu, alpha=alpha), lambda slope: [0 * slope, (slope / alpha).log()])
 

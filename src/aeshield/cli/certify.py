@@ -44,7 +44,12 @@ def run(choice: ModelChoice, data: DataChoice, threat: AttackChoice, *, as_json:
     else:
         shown: list[str] = [name for name in ("norm", "eps", "total", "clean", "attacked", "proved") if name in rows[0]]
         shown += ["certified", "confidence"] if found.confidence else []
-        print_table([{column: row[column] for column in shown} | accuracy_cells(row) for row in rows])
+        print_table(
+            [
+                {column: row[column] for column in shown} | accuracy_cells(row)
+                for row in sorted(rows, key=lambda row: row["norm"] == "l2")
+            ]
+        )
 
 
 def _counts(found: Certificate, model: Any, test: Split, **attacker: Any) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from aeshield.core.display import text_table
 from aeshield.report.text import printable
 
 T = TypeVar("T")
@@ -17,10 +18,7 @@ _BAR: dict[str, Any] = dict(disable=None, leave=False, delay=1.0)
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-    lines = [list(rows[0]), *([printable(cell) for cell in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print(text_table(rows, printable))
 
 
 def print_json(value: object) -> None:

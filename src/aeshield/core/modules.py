@@ -1,5 +1,6 @@
 """Tell whether a torch module computes what its class says, so that it can be reasoned about without running it."""
 
+from collections.abc import Collection
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,8 +10,11 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 _KNOWN_PACKAGES = ("aeshield.", "torch.nn.modules.")
 
 
-def alteration(module: Any) -> str | None:
-    """Say how one module, leaving its parts aside, may differ from a class of ours or of torch's; None if it cannot."""
+def alteration(module: Any, *, besides: Collection[str] = ()) -> str | None:
+    """Say how one module, leaving its parts aside, may differ from a class of ours or of torch's; None if it cannot.
+
+    `besides` names attributes that may be any function, since the caller looks into them itself.
+    """
     if not (isinstance(module, nn.Module) and is_known(type(module))):
         return "is neither a class of aeshield's nor a plain torch layer"
     if any(getattr(module, hooks) or getattr(torch_module, f"_global{hooks}") for hooks in _HOOKS):
@@ -19,7 +23,7 @@ def alteration(module: Any) -> str | None:
     if not getattr(type(module).forward, "__globals__", {}).get("__name__", "").startswith(_KNOWN_PACKAGES):
         return "has a replaced `forward`"
     for name, value in vars(module).items():
-        if callable(value) and (isinstance(value, nn.Module) or not is_known(type(value))):
+        if callable(value) and name not in besides and (isinstance(value, nn.Module) or not is_known(type(value))):
             return f"has a replaced `{name}`" if hasattr(type(module), name) else f"calls `{name}`, a function of yours"
     for name, weight in (module._parameters | module._buffers).items():
         if weight is not None and (type(weight) not in (Tensor, nn.Parameter) or weight._backward_hooks):

@@ -2,12 +2,12 @@
 
 import html
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
+from aeshield.core.display import html_table, text_table
 from aeshield.core.intervals import wilson_interval
 
 
@@ -97,24 +97,21 @@ class Outcome:
 
 
 class Outcomes(list[Outcome]):
-    """A list of outcomes that a notebook shows as a table, with any warnings under it."""
+    """A list of outcomes that `print` and a notebook show as a table, with any warnings under it."""
+
+    def __str__(self) -> str:
+        return "\n".join([text_table(self._rows()), *self._doubts()]) if self else "[]"
 
     def _repr_html_(self) -> str:
-        rows = [
-            {"ε": f"{each.eps:g}", "accuracy": f"{each.accuracy:.1%}"}
+        return html_table(self._rows()) + "".join(f"<p>⚠ {html.escape(doubt)}</p>" for doubt in self._doubts())
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {"eps": f"{each.eps:g}", "accuracy": f"{each.accuracy:.1%}"}
             | {"95% interval": "{:.1%} to {:.1%}".format(*each.interval)}
             | {name.replace("_", " and "): count for name, count in each.counts.items()}
             for each in self
         ]
-        doubts = [f"At ε = {each.eps:g}: {warning}" for each in self for warning in each.warnings]
-        return html_table(rows) + "".join(f"<p>⚠ {html.escape(doubt)}</p>" for doubt in doubts)
 
-
-def html_table(rows: list[dict[str, Any]]) -> str:
-    """Lay out rows that all have the same keys, in the markup that notebooks style for pandas."""
-
-    def line(tag: str, cells: Iterable[Any]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
-
-    body = "".join(line("td", row.values()) for row in rows)
-    return f'<table class="dataframe"><thead>{line("th", rows[0] if rows else ())}</thead><tbody>{body}</tbody></table>'
+    def _doubts(self) -> list[str]:
+        return [f"At eps {each.eps:g}: {warning}" for each in self for warning in each.warnings]

@@ -44,9 +44,10 @@ def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     return _turned_off(device, casts=casts, rounds=rounds) if casts or rounds else nullcontext()
 
 
-def is_rounded(like: Tensor) -> bool:
+def is_rounded(like: Tensor, *, convolves: bool) -> bool:
     """Tell whether a product or a convolution on this tensor's device may have less precision than float32."""
-    return any(_roundings(like.device.type)) or (like.is_cuda and torch.backends.cudnn.allow_tf32)
+    backend: Any = torch.backends.cudnn if like.is_cuda else torch.backends.mkldnn
+    return any(_roundings(like.device.type)) or (convolves and backend.conv.fp32_precision in _ROUNDED)
 
 
 def _roundings(device: str) -> tuple[bool, bool]:

@@ -200,7 +200,11 @@ def _built(
     check_dataset(sum(len(split.rows) for split in drawn.values()), recipe.shape, path)
     steps = Preprocessing(recipe.shape, raw_shape=tuple(source.stored["shape"])) if source.stored else recipe
     train, validation, test = (
-        Split(steps.images(source.parts[split.part].values, split.rows), torch.tensor(labels[split.part][split.rows]))
+        Split(
+            steps.images(source.parts[split.part].values, split.rows),
+            torch.tensor(labels[split.part][split.rows]),
+            recipe.features,
+        )
         for split in (drawn[name] for name in SPLITS)
     )
     return Dataset(classes, train, validation, test, recipe.to_json())

@@ -1,5 +1,6 @@
 """A dataset's three splits, in memory and on disk."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,19 +17,23 @@ SPLITS = ("train", "validation", "test")
 
 @dataclass(frozen=True)
 class Split:
-    """Images (count, channels, height, width) in [0, 1], and labels (count,), in a random order."""
+    """Images (count, channels, height, width) in [0, 1], and labels (count,), in a random order.
+
+    The rows of a table also have the names of their `features`.
+    """
 
     images: Tensor
     labels: Tensor
+    features: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Tensor) -> "Split":
-        return Split(self.images[rows], self.labels[rows])
+        return Split(self.images[rows], self.labels[rows], self.features)
 
     def __add__(self, other: "Split") -> "Split":
-        return Split(torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels]))
+        return Split(torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels]), self.features)
 
     @property
     def image_shape(self) -> Shape:
@@ -36,7 +41,8 @@ class Split:
         return channels, height, width
 
     def resized(self, image_shape: Shape) -> "Split":
-        return Split(resized(self.images, image_shape), self.labels)
+        images = resized(self.images, image_shape)
+        return Split(images, self.labels, self.features if images is self.images else None)
 
 
 @dataclass(frozen=True)

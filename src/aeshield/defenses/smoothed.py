@@ -83,7 +83,7 @@ class Smoothed(Model, kind="smoothed"):
         for some in torch.arange(votes).split(max(_AT_ONCE // max(len(images), 1), 1)):
             copies = images.repeat(len(some), *[1] * (images.ndim - 1))
             verdict = as_verdict(self.classifier(copies + self.sigma * torch.randn_like(copies)))
-            soft, classes = verdict.logits.softmax(1).nan_to_num(), verdict.predictions
+            soft, classes = verdict.logits.float().softmax(1).nan_to_num(), verdict.predictions
             ballots = one_hot(classes.clamp_min(0), soft.shape[1]) * (verdict.accepted & (classes >= 0))[:, None]
             counts = counts + (ballots + (soft - soft.detach())).unflatten(0, (len(some), len(images))).sum(0)
         return counts

@@ -51,7 +51,7 @@ def evaluate(
         norm: `linf` limits the change of each value, and `l2` the length of the whole change.
         bounds: the images' (low, high): numbers, or arrays with one entry a channel or a feature.
         scale: each feature's share of the budget: feature i may move by `eps * scale[i]`, and 0 fixes it. For a
-            frame it may be a mapping of column names, in which a column that is left out has 1.
+            table it may be a mapping of column names, in which a column that is left out has 1.
         clip: whether examples stay inside `bounds`.
         source: the model that the attacker sees, if that is not `model`: a bare classifier, or another one.
         targets: the class (batch,) that the attacker wants for each image; by default any wrong one.
@@ -64,7 +64,7 @@ def evaluate(
     seen = job if source is None else Job.of(source, job.data._replace(labels=Indices(job.labels)))
     images, sizes = seen.images, as_sizes(eps, job.images)
     budgets = [
-        Budget(size, norm, clip, job.data.bounds or bounds, as_scale(scale, job.data.columns))
+        Budget(size, norm, clip, job.data.bounds or bounds, as_scale(scale, job.data.features))
         for size in sorted(set(sizes))
     ]
     attack = None if attack is None else as_attack(attack, targeted=targets is not None)

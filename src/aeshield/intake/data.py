@@ -19,12 +19,16 @@ _ROUNDING = 1e-6  # resizing can overshoot [0, 1] by this much
 
 
 class Data(NamedTuple):
-    """Images (count, …) that lie inside `bounds`, their labels as they were given, and a frame's columns."""
+    """Images (count, …) that lie inside `bounds`, their labels as they were given, and a frame's columns.
+
+    `features` are the names that a scale may use: those columns, or those of a table that `load_dataset` read.
+    """
 
     images: Tensor
     labels: Any
     bounds: Bounds | None
     columns: tuple[Any, ...] | None
+    features: Sequence[Any] | None = None
 
 
 class Indices(NamedTuple):
@@ -38,11 +42,11 @@ def read_data(images: Any, labels: Any = None, bounds: Bounds | None = UNIT_RANG
 
     With no `bounds`, any values will do.
     """
-    brought = None
+    brought = features = None
     if isinstance(images, DataLoader | Dataset):
         images, brought = _read_loader(images if isinstance(images, DataLoader) else DataLoader(images, 1000))
     elif all(isinstance(getattr(images, name, None), Tensor) for name in ("images", "labels")):
-        images, brought = images.images, images.labels
+        images, brought, features = images.images, images.labels, getattr(images, "features", None)
     if brought is not None and labels is not None:
         raise ValueError("These images bring their own labels, so pass no others. Pass what follows by keyword.")
     columns = tuple(images.columns) if _is_pandas(images) and images.ndim == 2 else None
@@ -59,7 +63,7 @@ def read_data(images: Any, labels: Any = None, bounds: Bounds | None = UNIT_RANG
         # Integers count only in units that the caller has stated.
         batch = batch if batch.is_floating_point() or bounds == UNIT_RANGE else batch.float()
         _check_inside(batch, bounds)
-    return Data(batch, brought if labels is None else labels, bounds, columns)
+    return Data(batch, brought if labels is None else labels, bounds, columns, columns or features)
 
 
 def as_tensor(values: Any, *, name: str) -> Tensor:

@@ -32,6 +32,11 @@ class Own(Model, kind="own"):
         options: Mapping[str, Any] | None = None,
         version: str = "",
     ) -> None:
+        if isinstance(target, nn.Module):
+            raise TypeError(
+                "Own takes a class, and builds it. To keep a trained module's weights, make own = Own(type(module), …) "
+                "and call own.inner.load_state_dict(module.state_dict())."
+            )
         make, options = resolve(target), dict(options or {})
         offered = {"image_shape": tuple(image_shape), "n_classes": n_classes, "classifier": classifier}
         known = {name: value for name, value in offered.items() if value is not None}

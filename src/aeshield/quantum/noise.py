@@ -19,7 +19,11 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 
 class Noise(BaseModel):
-    """The strengths of PennyLane's channels, on every wire after each layer, and the chance to misread each bit."""
+    """A device's errors, each from 0 to 1.
+
+    `depolarizing`, `amplitude_damping` and `phase_damping` are the strengths of PennyLane's channels, on every wire
+    after each layer. `readout` is the chance to misread each bit.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -58,12 +58,12 @@ def _of_study(study: str, rates: pd.DataFrame) -> dict[str, Chart]:
     return {
         "informed": Chart(
             _intervals(pd.concat([beside, informed, fooled]), "accuracy"),
-            f"{study}: when the attacker knows the defense (95% intervals)",
+            f"{study}: each defense under each attacker (95% intervals)",
             right,
         ),
         "proofs": Chart(
             _proofs(informed[informed.proved.notna()]),
-            f"{study}: the true accuracy under the best attack lies in the shaded band",
+            f"{study}: the best attack leaves something between attacked and proved (shaded)",
             right,
         ),
         "accuracy": Chart(_spread(blind[~blind.shows_retained], "accuracy"), f"{study}: {BLIND}", right),

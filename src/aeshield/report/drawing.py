@@ -37,11 +37,13 @@ def panels(n_rows: int, n_columns: int, title: str, *, size: tuple[float, float]
     return figure, axes
 
 
-def curve(panel: Axes, points: pd.DataFrame, number: int, *, label: str) -> Line2D:
+def curve(panel: Axes, points: pd.DataFrame, number: int, *, label: str, hollow: bool = False) -> Line2D:
     """Draw `y` against `x` in the style of that `number`, with a band from `low` to `high` if there is one."""
     colour, dash = _COLOURS(number % 10), _DASHES[number // 10 % len(_DASHES)]
     marker = "." if len(points) < 15 else ""
     (line,) = panel.plot(points.x, points.y, color=colour, marker=marker, linestyle=dash, label=label)
+    if hollow:  # for a proof, which often lies right on the line of the attack
+        line.set(linestyle="--", marker="o", markersize=9, markerfacecolor="none")
     if "low" in points:
         panel.fill_between(points.x, points.low, points.high, color=colour, alpha=0.15, linewidth=0)
     panel.grid(alpha=0.25)

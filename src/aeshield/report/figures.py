@@ -24,7 +24,7 @@ def draw_chart(chart: Chart) -> Figure:
     handles = {}
     for (row, column, line), points in chart.points.groupby(["row", "column", "line"], sort=False):
         panel = axes[rows.index(row), columns.index(column)]
-        handles[line] = drawing.curve(panel, points, lines.index(line), label=line)
+        handles[line] = drawing.curve(panel, points, lines.index(line), label=line, hollow=line == "proved")
         panel.set_title("\n".join(filter(None, [row, column])), fontsize=10)
     for panel in axes[-1]:
         panel.set_xlabel(chart.x_label)

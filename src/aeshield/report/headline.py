@@ -23,11 +23,13 @@ def study_tables(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Return each study's table for a paper: classifier × defense under each attacker, as mean ± sd over the seeds."""
     norms = cells.norm.map({"linf": "", "l2": " in L2"})
     attack = cells.attacker + ": " + cells.attack + ", ε = " + cells.eps.map("{:g}".format) + norms
-    figure = cells.accuracy.map("{:.1f}".format) + cells.sd.map(" ± {:.1f}".format).where(cells.sd.notna(), "")
-    cells = cells.assign(column=attack.where(cells.attacker != "none", "clean"), figure=figure)
+    cells = cells.assign(
+        column=attack.where(cells.attacker != "none", "clean"), figure=_figure(cells.accuracy, cells.sd)
+    )
     proved = cells[cells.proved.notna()]
     proved = proved.assign(
-        column="proved, ε = " + proved.eps.map("{:g}".format).astype(str), figure=proved.proved.map("{:.1f}".format)
+        column="proved, ε = " + proved.eps.map("{:g}".format).astype(str),
+        figure=_figure(proved.proved, proved.proved_sd),
     )
     cells = pd.concat([cells, proved]) if len(proved) else cells
     return {
@@ -37,6 +39,10 @@ def study_tables(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
         .reset_index()
         for study, rows in cells.groupby("study", sort=False)
     }
+
+
+def _figure(mean: pd.Series, sd: pd.Series) -> list[str]:
+    return [f"{m:.1f}" + (f" ± {s:.1f}" if pd.notna(s) else "") for m, s in zip(mean, sd, strict=True)]
 
 
 def headline(rates: pd.DataFrame) -> pd.DataFrame:

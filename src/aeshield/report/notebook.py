@@ -57,13 +57,15 @@ def plot_curves(
     panel, frame = _panel(ax), to_frame(curves, proofs).sort_values("eps", kind="stable")
     for number, (name, rows) in enumerate(frame.groupby(frame.get("model", lambda _: _ALONE), sort=False)):
         points = 100 * rows.filter(["accuracy", "low", "high", "proved"]).rename(columns={"accuracy": "y"})
-        line = drawing.curve(panel, points.assign(x=rows.eps), number, label=printable(name))
-        if len(known := points.assign(x=rows.eps).dropna()) and "proved" in known:
-            colour = line.get_color()
-            panel.plot(known.x, known.proved, "--", color=colour, marker="_", label=f"{printable(name)}, proved")
-            panel.fill_between(
-                known.x, known.proved, known.y, facecolor="none", edgecolor=colour, hatch="///", lw=0, alpha=0.5
+        points, alone = points.assign(x=rows.eps), not isinstance(curves, Mapping) and proofs is not None
+        line = drawing.curve(panel, points, number, label="attacked" if alone else printable(name))
+        if len(known := points.dropna()) and "proved" in known:
+            label = "proved" if alone else f"{printable(name)}, proved"
+            drawing.curve(panel, known[["x"]].assign(y=known.proved), number, label=label, hollow=True)
+            style: dict[str, Any] = dict(
+                facecolor="none", edgecolor=line.get_color(), hatch="///", linewidth=0, alpha=0.5
             )
+            panel.fill_between(known.x, known.proved, known.y, **style)
     panel.set(title=f"{title} (95% intervals)", xlabel="ε", ylabel="correct and accepted (%)", ylim=(-2, 102))
     return _finished(panel, ax, panel.lines)
 
@@ -109,7 +111,7 @@ def plot_examples(
     )
     words = [f"{answer} {'✓' if right else '✗'}" if accepted else "rejected" for answer, accepted, right in answers]
     panel.set_xticks([width * (column + 0.5) for column in range(len(words))], words)
-    panel.set(frame_on=False, xlabel="the class that the attacked image gets")
+    panel.set(frame_on=False, xlabel="the whole model's answer to the attacked image")
     panel.tick_params(length=0)
     return _finished(panel, ax)
 

@@ -142,6 +142,8 @@ def worst_cells(clean: pd.DataFrame, attacked: pd.DataFrame, system: list[str], 
     cells = with_intervals(rows, by, "accuracy").rename(columns={"mean": "accuracy"})
     means = rows.columns.intersection([*COUNTS, "fooled", "rejected", "proved", "warned"])
     cells = cells.join(rows.groupby([*by, "total"])[list(means)].mean(), on=[*by, "total"])
+    if "proved" in rows:
+        cells = cells.join(rows.groupby([*by, "total"]).proved.std().rename("proved_sd"), on=[*by, "total"])
     return cells.sort_values("accuracy", kind="stable").drop_duplicates([*system, *attacker]).sort_index()
 
 

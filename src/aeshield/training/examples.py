@@ -77,7 +77,7 @@ def course_of(
         watched = held_out.images.reshape(len(labels), *job.images.shape[1:]), labels
     if jitter:
         check_pictures(job.images)
-    adversary = adversary and adversary.within(data.bounds or UNIT_RANGE, data.columns)
+    adversary = adversary and adversary.within(data.bounds or UNIT_RANGE, data.features)
     at_once = job.batch_size() if watched else Course.scored_at_once
     return Course(job.model, job.images, job.labels, watched, adversary, jitter, job.generators, at_once)
 

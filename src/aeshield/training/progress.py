@@ -20,6 +20,11 @@ class History:
     seconds: float = 0.0
     accuracies: list[float] = field(default_factory=list)
 
+    def __repr__(self) -> str:
+        last = f", last loss {self.losses[-1]:.4g}" if self.losses else ""
+        best = f", best accuracy {max(self.accuracies):.4f}" if self.accuracies else ""
+        return f"History({len(self.losses)} epochs in {self.seconds:.1f} s{last}{best})"
+
 
 class Progress:
     """A model's weights, Adam's averages, the best epoch's weights, and the history so far."""

@@ -15,7 +15,10 @@ from aeshield.pipeline.work.records import Records
 
 try_out = attacking.try_out
 
-_UNTRAINED = "With no attack, the model does no better than always giving the commonest class. Train it for longer."
+_UNTRAINED = (
+    "With no attack, the model does no better than always giving the commonest class. It needs more training, or its "
+    "defense spoils the images."
+)
 
 
 def attack_whole(bench: Bench, row: Mapping[str, Any], attack: Mapping[str, Any]) -> None:
