@@ -55,11 +55,11 @@ classifiers:
     head:
       kind: hidden
       encoder: {kind: subspace, n_latent: 6}
-      head: {kind: vqc, n_qubits: 10, n_layers: 800, logit_scale: 60}
+      head: {kind: vqc, n_qubits: 10, n_layers: 1000, logit_scale: 60}
     train:
-      epochs: 28
+      epochs: 38
       batch_size: 512
-      lr: 0.0075
+      lr: 0.007
       schedule: one_cycle
       adversary: {eps: 0.3, steps: 3, step_fraction: 1.3, give_up: 0.5}
-      penalties: {fidelity: 0.08}
+      penalties: {fidelity: 0.13}

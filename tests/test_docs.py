@@ -22,6 +22,7 @@ def test_a_pages_python_runs(page, monkeypatch, tmp_path):
     exec("\n".join(blocks(page, "python")), {})
 
 
+@pytest.mark.long
 def test_the_study_tutorial_runs_from_init_to_the_table(tmp_path, sample_folder, sample_checksums):
     page = ROOT / "docs/tutorials/study.md"
     (start, *steps), params = blocks(page, "sh"), YAML().load(blocks(page, "yaml")[0])

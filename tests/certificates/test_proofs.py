@@ -133,7 +133,7 @@ def test_no_point_of_a_box_is_under_a_networks_bounds(name, seed, eps):
 
 @pytest.mark.parametrize("name", [*CIRCUITS, *ENDINGS, "residual", "sparse"])
 def test_no_point_of_a_proved_box_is_broken_even_if_no_attack_screens_it(name, monkeypatch):
-    monkeypatch.setattr("aeshield.certificates.certificate._Proof._survive", lambda _, rows, size: rows >= 0)
+    monkeypatch.setattr("aeshield.certificates.prover.Prover._survive", lambda _, rows, size: rows >= 0)
     sizes, counts = [0.2, 0.01, 0.07], torch.zeros(2)
     for seed in range(3):
         model, adapted, images, labels = problem((NETWORKS | CIRCUITS | ENDINGS)[name], seed)
@@ -204,7 +204,7 @@ def turned():
 @pytest.mark.parametrize("head", [slanted, turned])
 def test_a_proof_allows_for_float32(head, monkeypatch):
     """In exact arithmetic the front end does nothing. In float32 it rounds each pixel to a multiple of 1/8."""
-    monkeypatch.setattr("aeshield.certificates.certificate._Proof._survive", lambda _, rows, size: rows >= 0)
+    monkeypatch.setattr("aeshield.certificates.prover.Prover._survive", lambda _, rows, size: rows >= 0)
     classifier, images = head(), torch.cartesian_prod(*[torch.arange(1, 9) / 8] * 2)
     labels = classifier(images).argmax(1)
     shifts = [Normalize(image_shape=(1, 1, 2), mean=mean, std=1) for mean in (-(2.0**20), 2.0**20)]

@@ -314,6 +314,7 @@ def test_the_game_table_is_what_its_saved_defenders_do(project):
     assert game.right[1, 1] != game.right[0, 1]
 
 
+@pytest.mark.long
 def test_a_tables_fixed_feature_holds_in_attacks_training_and_proofs(project, tmp_path):
     copy, scale = project.copy(tmp_path), {"fixed": 0}
     rows = {"fixed": [0.3, 0.7] * 50, "noise": torch.rand(100).tolist(), "label": [0, 1] * 50}

@@ -11,6 +11,7 @@ from aeshield.cli.options import AttackChoice, DataChoice, ModelChoice, keywords
 from aeshield.cli.results import accuracy, accuracy_cells, dataset_name, with_origin, write_results
 from aeshield.cli.subjects import open_data, open_model
 from aeshield.cli.terminal import aside, clock, print_json, print_table
+from aeshield.core.budget import OVERSHOOT
 from aeshield.datasets.store import Split
 from aeshield.evaluation import evaluate
 
@@ -27,12 +28,8 @@ def run(choice: ModelChoice, data: DataChoice, threat: AttackChoice, *, as_json:
             key | row | {"method": found.method} | accuracy(row["certified"], len(test))
             for row in _counts(found, subject.model, test, attack=attack, scale=scale)
         ]
-    document = with_origin(
-        rows,
-        subject,
-        data,
-        attacker={"attack": Path(threat.name).name, "options": threat.options, "scale": threat.scale},
-    )
+    attacker = {"attack": Path(threat.name).name, "options": threat.options, "scale": threat.scale}
+    document = with_origin(rows, subject, data, attacker=attacker)
     document["radii"] = {
         norm: [radius if radius < math.inf else None for radius in radii.tolist()]
         for norm, radii in found.radii.items()
@@ -44,17 +41,13 @@ def run(choice: ModelChoice, data: DataChoice, threat: AttackChoice, *, as_json:
     else:
         shown: list[str] = [name for name in ("norm", "eps", "total", "clean", "attacked", "proved") if name in rows[0]]
         shown += ["certified", "confidence"] if found.confidence else []
-        print_table(
-            [
-                {column: row[column] for column in shown} | accuracy_cells(row)
-                for row in sorted(rows, key=lambda row: row["norm"] == "l2")
-            ]
-        )
+        rows.sort(key=lambda row: row["norm"] == "l2")
+        print_table([{column: row[column] for column in shown} | accuracy_cells(row) for row in rows])
 
 
 def _counts(found: Certificate, model: Any, test: Split, **attacker: Any) -> Iterator[dict[str, Any]]:
     """A smoothed model's radii are likely, not proved. It is not attacked, since each answer takes many votes."""
-    in_l2 = [found.radii["l2"] > eps for eps in found.eps] if "l2" in found.radii else None
+    in_l2 = [found.radii["l2"] > eps * (1 + 2 * OVERSHOOT) for eps in found.eps] if "l2" in found.radii else None
     if found.proved is None:
         for eps, likely in zip(found.eps, in_l2 or (), strict=True):
             yield dict(norm="l2", eps=eps, certified=int(likely.sum()), confidence=found.confidence)

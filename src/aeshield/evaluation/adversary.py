@@ -73,11 +73,9 @@ class Adversary:
         logits = list(as_verdict(model(torch.cat(batches))).logits.split(len(labels))) if batches else []
         if self.proof_weight:
             bounded = -training_leads(model, images, labels, budget)
-            logits = (
-                [bounded, *logits]
-                if self.proof_weight == 1
-                else [logits[0].lerp(bounded, self.proof_weight), *logits[1:]]
-            )
+            if self.proof_weight < 1:
+                bounded = logits.pop(0).lerp(bounded, self.proof_weight)
+            logits.insert(0, bounded)
         losses = cross_entropy(torch.cat(logits), labels.repeat(len(logits)), reduction="none")
         if self.give_up and done >= self.ramp:
             losses = -torch.expm1(-self.give_up * losses) / self.give_up

@@ -129,7 +129,7 @@ class Plan:
             note("transfer", attack, row, first=attack == study.transfer.attacks[0])
         for attack in study.informed:
             note("informed", attack, self._informed(classifier, defense, attack), first=attack == study.informed[0])
-            if study.prove and self._params.attacks[attack].norm == "linf":
+            if study.prove and self._params.attacks[attack].norm == "linf" and not self._is_smoothed(defense):
                 self._prove(classifier, defense, attack)
 
     def _blind(self, classifier: str, defense: str, source: str, attack: str) -> dict[str, Any]:
@@ -228,8 +228,7 @@ class Plan:
         if study.certify:
             for attack in study.certify:
                 self._informed(classifier, "none", attack)
-            is_smoothed = defense != "none" and self._params.defenses[defense].kind == "smoothed"
-            for each in ("none", defense)[: 1 + is_smoothed]:
+            for each in ["none", defense] if self._is_smoothed(defense) else ["none"]:
                 self._count_radii(classifier, each, study.certify, f"{key}.certify")
         if study.noise:
             sweep = study.noise.model_dump(exclude={"attack"})
@@ -284,6 +283,9 @@ class Plan:
         trained: list[Trained] = [self._params.classifiers[classifier], *layers]
         has_seen = any(entry.kind == "reject" or entry.has_adversary for entry in trained)
         return self._params.attacks[attack].settings() | dict(test_only=has_seen)
+
+    def _is_smoothed(self, defense: str) -> bool:
+        return defense != "none" and self._params.defenses[defense].kind == "smoothed"
 
     def _shape_of(self, classifier: str) -> tuple[int, int, int]:
         return self._params.classifiers[classifier].image_shape(self._shape)

@@ -37,18 +37,8 @@ def make_set(bench: Bench, attack: Mapping[str, Any]) -> None:
         return
     eps, norm, clip, scale = attack["eps"], attack["norm"], attack["clip"], bench.scale(attack)
     if options["attack"] is None:
-        outcomes = evaluate(
-            model,
-            clean.images,
-            labels,
-            eps,
-            norm=norm,
-            clip=clip,
-            scale=scale,
-            source=model,
-            keep_images=True,
-            **options,
-        )
+        options |= dict(norm=norm, clip=clip, scale=scale, source=model, keep_images=True)
+        outcomes = evaluate(model, clean.images, labels, eps, **options)
         sweep: Any = ((outcome.images, outcome.warnings) for outcome in outcomes)
     else:
         sweep = generate_each(
@@ -71,7 +61,7 @@ def training_signs(bench: Bench, labels: str) -> None:
 def try_out(bench: Bench, attack: Mapping[str, Any], **_: Any) -> None:
     """A try on one pixel finds what only the attack knows, such as a norm that it lacks. A user's may need images."""
     made, budget = make_attack(attack), Budget(0.1, attack.get("norm", "linf"))
-    Budget(0.1, scale=bench.scale(attack)).box(bench.split("test").images)
+    Budget(0.1, scale=bench.scale(attack)).box(bench.split("test").images)  # which refuses a scale of another shape
     if attack["target"]:
         as_attack(made, targeted=False)
     elif made:

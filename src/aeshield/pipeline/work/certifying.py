@@ -43,7 +43,7 @@ def count_radii(bench: Bench, row: Mapping[str, Any], attacks: Sequence[Mapping[
 
 def _certified(records: Records, model: Model, sample: Split, **options: Any) -> Certificate | None:
     try:
-        return None if "eps" in options and model.kind == "smoothed" else certify(model, sample, **options)
+        return certify(model, sample, **options)
     except ValueError as refusal:
         print("{classifier} with the defense {defense} gets no certificate.".format_map(records.shared), refusal)
         return None

@@ -35,12 +35,5 @@ def attack_whole(bench: Bench, row: Mapping[str, Any], attack: Mapping[str, Any]
 def outcomes_of(bench: Bench, model: Model, sample: Split, attack: Mapping[str, Any]) -> list[Outcome]:
     """Return the outcome at 0 and at each eps."""
     options = attacking.options_of(bench, model, sample.images, attack)
-    return evaluate(
-        model,
-        sample,
-        eps=[0, *attack["eps"]],
-        norm=attack["norm"],
-        clip=attack["clip"],
-        scale=bench.scale(attack),
-        **options,
-    )
+    options |= dict(norm=attack["norm"], clip=attack["clip"], scale=bench.scale(attack))
+    return evaluate(model, sample, eps=[0, *attack["eps"]], **options)

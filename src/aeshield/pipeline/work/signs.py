@@ -20,10 +20,6 @@ def noisy_training_set(clean: Tensor, signs: Tensor, eps: Sequence[float], scale
 
     A dataset's order is random, so consecutive shares are random ones.
     """
-    shares = zip(
-        clean.tensor_split(len(eps)),
-        signs.tensor_split(len(eps)),
-        (Budget(size, scale=scale) for size in eps),
-        strict=True,
-    )
+    budgets = (Budget(size, scale=scale) for size in eps)
+    shares = zip(clean.tensor_split(len(eps)), signs.tensor_split(len(eps)), budgets, strict=True)
     return torch.cat([clean, *(step_by_signs(*share) for share in shares)])
