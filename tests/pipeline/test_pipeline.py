@@ -351,7 +351,7 @@ def test_own_data_and_code_join_as_the_docs_say_and_rerun_when_edited(project, t
     target = "informed@digits-0-my_net"
     copy.repro(target)
     pieces = sorted((copy / "data/work/digits/0/informed/my_net").glob("cautious-*/scores.json"))
-    rows = [row for piece in pieces for row in read_json(piece)["results"]]
+    rows = [row for piece in pieces for row in read_json(piece).get("results", [])]
     assert rows[0]["correct_accepted"] > 0.8 * sum(rows[0][count] for count in COUNTS)
     assert sum(row["correct_rejected"] for row in rows) > 0
     assert {row["attack"] for row in rows} == {"strong", "darken"}
@@ -360,6 +360,6 @@ def test_own_data_and_code_join_as_the_docs_say_and_rerun_when_edited(project, t
     with (copy / "own/my_attacks.py").open("a") as file:
         file.write("EDITED = True\n")
     assert copy.repro(target)[0] == {target}
-    assert {piece.rpartition("-")[2] for piece in made_since(copy, known)} == {"darken"}
+    assert {piece.partition("-")[2] for piece in made_since(copy, known)} == {"darken", "darken-proofs"}
     table[:1000].to_csv(copy / "digits.csv", index=False)
     assert copy.repro("prepare")[0] == {"prepare@digits"}
