@@ -14,7 +14,7 @@ from torch import nn
 from aeshield.attacks import FGSM, PGD, CarliniWagner, Square
 from aeshield.core.budget import Budget
 from aeshield.core.verdict import Verdict
-from aeshield.evaluation import adapt, driver, evaluate, generate, score
+from aeshield.evaluation import adapt, evaluate, generate, score
 from tests.toy_models import SHAPE, TwoClassLinear, network, own_labels, rejecting
 
 LINEAR, EPS = TwoClassLinear().requires_grad_(False), 0.02
@@ -208,6 +208,6 @@ def test_progress_shows_on_a_terminal_only(terminal, monkeypatch):
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(driver, "_DELAY", 0)
+    monkeypatch.setattr("aeshield.core.progress._DELAY", 0)
     assert evaluate(LINEAR, IMAGES, LABELS, [0, EPS], attack=FGSM())[1].correct.tolist() == ATTACKED
     assert ("evaluate" in screen.getvalue()) == terminal

@@ -27,7 +27,8 @@ def check(monkeypatch):
         for name, params in check_params(reduce(under_preset, changes, DEFAULT)).items():
             entry = params.datasets[name]
             sample = Split(torch.rand(8, 1, entry.size or 28, entry.size or 28), torch.arange(8) % 2)
-            plan, _ = try_out(params, name, sample, list(map(str, entry.classes or range(10))), fingerprints)
+            header = {"classes": list(map(str, entry.classes or range(10))), "preprocessing": None}
+            plan, _ = try_out(params, name, sample, header, fingerprints)
         return plan
 
     return check
