@@ -21,7 +21,7 @@ class OneModel(Bench):
 
     def __init__(self, model, images, folder=Path(), **attack):
         self.model, self.images, self.folder, self.dataset, self.seed = model, images, folder, "digits", 0
-        self.attack = Attack(**attack).settings()
+        self.attack, self.features = Attack(**attack).settings(), None
         make_set(self, self.attack)
 
     def split(self, name, image_shape=None):
