@@ -360,6 +360,6 @@ def test_own_data_and_code_join_as_the_docs_say_and_rerun_when_edited(project, t
     with (copy / "own/my_attacks.py").open("a") as file:
         file.write("EDITED = True\n")
     assert copy.repro(target)[0] == {target}
-    assert {piece.partition("-")[2] for piece in made_since(copy, known)} == {"darken", "darken-proofs"}
+    assert {piece.partition("-")[2] for piece in made_since(copy, known)} == {"darken"}
     table[:1000].to_csv(copy / "digits.csv", index=False)
     assert copy.repro("prepare")[0] == {"prepare@digits"}
